@@ -1,0 +1,68 @@
+"""Box arithmetic, in whichever frame the boxes are given.
+
+`inclusive` selects Caffe's convention, in which a box from 0 to 15 is 16 wide.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+from torchvision.ops import batched_nms
+
+from frcnn.model.spec import DeltaWeights
+
+MAX_LOG_GROWTH = math.log(1000 / 16)
+
+
+def sizes(boxes: Tensor, inclusive: bool = False) -> Tensor:
+    """(…, 4) boxes to (…, 2) widths and heights."""
+    return boxes[..., 2:] - boxes[..., :2] + inclusive
+
+
+def encode(boxes: Tensor, anchors: Tensor, weights: DeltaWeights) -> Tensor:
+    """The (R, 4) offsets `tx, ty, tw, th` that move each anchor onto its box."""
+    box_size, anchor_size = sizes(boxes), sizes(anchors)
+    shift = (boxes[:, :2] + box_size / 2 - anchors[:, :2] - anchor_size / 2) / anchor_size
+    return torch.cat([shift, (box_size / anchor_size).log()], 1) * boxes.new_tensor(weights)
+
+
+def decode(
+    deltas: Tensor, anchors: Tensor, weights: DeltaWeights, inclusive: bool = False
+) -> Tensor:
+    """Move (R, 4) anchors by (R, 4) offsets."""
+    deltas = deltas / deltas.new_tensor(weights)
+    size = sizes(anchors, inclusive)
+    centre = anchors[:, :2] + size / 2 + deltas[:, :2] * size
+    half = deltas[:, 2:].clamp(max=MAX_LOG_GROWTH).exp() * size / 2
+    return torch.cat([centre - half, centre + half], 1)
+
+
+def clip(boxes: Tensor, height: int, width: int, inclusive: bool = False) -> Tensor:
+    """Cut (R, 4) boxes at the edges of their frame."""
+    limit = boxes.new_tensor([width, height, width, height]) - int(inclusive)
+    return boxes.clamp(min=0).minimum(limit)
+
+
+def nms(
+    boxes: Tensor,
+    scores: Tensor,
+    groups: Tensor,
+    iou_threshold: float,
+    limit: int,
+    inclusive: bool = False,
+) -> Tensor:
+    """Indices of the best `limit` boxes that survive NMS within their group, best first.
+
+    A box is only ever suppressed by a better one, so NMS over the best few gives an exact prefix
+    of the whole answer. The prefix grows until it is long enough; most boxes are never compared.
+    """
+    if inclusive:
+        boxes = boxes + boxes.new_tensor([0, 0, 1, 1])
+    order = scores.argsort(descending=True, stable=True)
+    count = 3 * limit
+    while True:
+        best = order[:count]
+        kept: Tensor = best[batched_nms(boxes[best], scores[best], groups[best], iou_threshold)]
+        if len(kept) >= limit or count >= len(order):
+            return kept[:limit]
+        count *= 3

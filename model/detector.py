@@ -1,0 +1,128 @@
+"""The pipeline. Every model and every engine goes through `Detector`."""
+
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from frcnn.model import boxes as box_ops
+from frcnn.model.engines.base import Engine
+from frcnn.model.errors import OptionError
+from frcnn.model.images import MAX_PIXELS, ImageSource, read_picture
+from frcnn.model.model import Model
+from frcnn.model.networks.network import Maps
+from frcnn.model.pooling import pool_regions
+from frcnn.model.postprocess import Found, Selection, select_detections
+from frcnn.model.proposals import propose
+from frcnn.model.results import Box, Detection, ImageSize, InputSize, Options, Proposal, Result
+from frcnn.model.stopwatch import Stopwatch
+from frcnn.model.tiling import Window, place, plan_tiles
+from frcnn.model.transform import ImInfo, plan_resize, to_input
+
+
+class Detector:
+    """A model on an engine. Threads may share one."""
+
+    def __init__(self, model: Model, engine: Engine):
+        self.name, self.spec, self.assumed = model.name, model.spec, model.assumed
+        self.engine = engine
+
+    def detect(self, image: ImageSource, **options: Any) -> Result:
+        """Find the objects in an image. The keywords are the fields of `Options`."""
+        return self.run(image, Options(**options), Stopwatch())
+
+    @torch.no_grad()
+    def run(
+        self, image: ImageSource, options: Options, timed: Stopwatch, max_pixels: int = MAX_PIXELS
+    ) -> Result:
+        """`detect`, with each stage's time added to `timed`."""
+        selection = self.selection(options)
+        with timed("decode"):
+            every_pixel = self.engine.precision == "fp32" or options.tile
+            picture = read_picture(image, None if every_pixel else self.spec.resize, max_pixels)
+        info = plan_resize(*picture.size, self.spec.resize)
+        tiles = plan_tiles(*picture.size, options.tile) if options.tile else []
+        found, regions, objectness = self._find(picture.pixels, info, selection, timed)
+        if tiles:
+            parts = [self._find_in_tile(picture.pixels, tile, selection, timed) for tile in tiles]
+            found = Found.join([found, *parts]).suppress(selection, self.spec)
+
+        proposals = None
+        if options.proposals:
+            boxes = _boxes(box_ops.clip(info.to_image(regions), *info.image_size))
+            pairs = zip(boxes, objectness.tolist(), strict=True)
+            proposals = [Proposal(score=score, box=box) for box, score in pairs]
+        return Result(
+            model=self.name,
+            image=ImageSize(height=info.image_size[0], width=info.image_size[1]),
+            im_info=InputSize(
+                height=info.input_size[0], width=info.input_size[1], scale=info.scale
+            ),
+            detections=self._labelled(found)[: options.max_detections],
+            truncated=len(found.boxes) > options.max_detections,
+            proposals=proposals,
+        )
+
+    def selection(self, options: Options) -> Selection:
+        """What `options` mean for this model. An unknown label is an `OptionError`."""
+        known = [category.name for category in self.spec.categories]
+        if unknown := [label for label in options.labels if label not in known]:
+            raise OptionError(f"{self.name} has no label {unknown[0]!r}; it has {', '.join(known)}")
+        wanted = set(options.labels or known)
+        slots = [slot for slot, c in enumerate(self.spec.classes) if c and c.name in wanted]
+        iou = options.iou_threshold
+        return Selection(
+            torch.tensor(slots, dtype=torch.int64, device=self.engine.device),
+            options.score_threshold,
+            self.spec.postprocess.iou_threshold if iou is None else iou,
+            options.max_detections + 1,  # One more shows whether the list was cut.
+        )
+
+    def warm_up(self) -> None:
+        """Run once, so that the first real image does not pay for the engine's set-up."""
+        self.detect(Image.effect_noise((640, 480), 64))
+
+    def _find(
+        self, image: Image.Image, info: ImInfo, selection: Selection, timed: Stopwatch
+    ) -> tuple[Found, Tensor, Tensor]:
+        """Faster R-CNN: the detections, then the proposals in input pixels and their scores."""
+        spec, engine = self.spec, self.engine
+        with timed("resize"):
+            pixels = to_input(image, info, spec)
+        with timed("trunk"):
+            maps = Maps.of(engine.trunk(pixels), spec.architecture)
+        with timed("proposals"):
+            regions, objectness = propose(maps.objectness, maps.deltas, info, spec)
+        if not len(regions):
+            return Found(regions, objectness, selection.slots[:0]), regions, objectness
+        with timed("pooling"):
+            pooled = pool_regions(maps.features, maps.context, regions, spec)
+        with timed("head"):
+            logits, deltas = engine.head(*pooled)
+        with timed("postprocess"):
+            found = select_detections(logits, deltas, regions, info, spec, selection)
+        return found, regions, objectness
+
+    def _find_in_tile(
+        self, image: Image.Image, window: Window, selection: Selection, timed: Stopwatch
+    ) -> Found:
+        tile = image.crop(window)
+        info = plan_resize(tile.height, tile.width, self.spec.resize)
+        # The limit is raised to leave room for the boxes that a seam cuts.
+        found, _, _ = self._find(tile, info, selection._replace(limit=3 * selection.limit), timed)
+        boxes, whole = place(found.boxes, window, image.height, image.width)
+        return found._replace(boxes=boxes).take(whole)
+
+    def _labelled(self, found: Found) -> list[Detection]:
+        rows = zip(_boxes(found.boxes), found.scores.tolist(), found.slots.tolist(), strict=True)
+        return [
+            Detection(label=category.name, class_id=category.id, score=score, box=box)
+            for box, score, slot in rows
+            if (category := self.spec.classes[slot])
+        ]
+
+
+def _boxes(boxes: Tensor) -> list[Box]:
+    rows = boxes.double().round(decimals=2).tolist()
+    return [Box(xmin=xmin, ymin=ymin, xmax=xmax, ymax=ymax) for xmin, ymin, xmax, ymax in rows]

@@ -1,0 +1,33 @@
+"""Eager PyTorch: the fp32 reference, and the engine for GPUs."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+
+from frcnn.model.engines.base import CPU, Engine, Precision, Stage
+from frcnn.model.networks.network import Network
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def torch_engine(network: Network, device: torch.device, precision: Precision) -> Engine:
+    """Run `network` as it is."""
+    trunk, head = (torch_stage(part, device, precision) for part in (network.trunk, network.head))
+    return Engine("torch", device, precision, trunk, head)
+
+
+def torch_stage(module: nn.Module, device: torch.device, precision: Precision) -> Stage:
+    """Run one module, with autocast below fp32 so that norms and softmax keep their range."""
+    if device != CPU:
+        module = copy.deepcopy(module).to(device).to(memory_format=torch.channels_last)
+
+    def run(*inputs: Tensor) -> list[Tensor]:
+        with (
+            torch.no_grad(),
+            torch.autocast(device.type, DTYPES[precision], enabled=precision != "fp32"),
+        ):
+            outputs = module(*(tensor.to(device) for tensor in inputs))
+        return [output.float().contiguous() for output in outputs]
+
+    return run

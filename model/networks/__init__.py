@@ -1,0 +1,1 @@
+"""All the parameters. There is no batch norm here: importers fold it into the convolutions."""

@@ -1,0 +1,38 @@
+"""Feature pyramids (Lin et al., 2017)."""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from frcnn.model.networks.layers import conv
+
+
+class Pyramid(nn.Module):
+    """Gives one map for each of the backbone's, finest first, then the top one subsampled."""
+
+    def __init__(self, inputs: Sequence[int], channels: int):
+        super().__init__()
+        self.laterals = nn.ModuleList(conv(count, channels, 1) for count in inputs)
+        self.outputs = nn.ModuleList(conv(channels, channels, 3) for _ in inputs)
+
+    def forward(self, maps: list[Tensor]) -> list[Tensor]:
+        merged = [lateral(x) for lateral, x in zip(self.laterals, maps, strict=True)]
+        for level in reversed(range(len(merged) - 1)):
+            above = functional.interpolate(merged[level + 1], size=merged[level].shape[2:])
+            merged[level] = merged[level] + above
+        levels = [output(x) for output, x in zip(self.outputs, merged, strict=True)]
+        return [*levels, functional.max_pool2d(levels[-1], 1, stride=2)]
+
+
+class MixingPyramid(Pyramid):
+    """A pyramid that first passes the top map through two wider, non-linear layers."""
+
+    def __init__(self, inputs: Sequence[int], channels: int, width: int = 256):
+        super().__init__([*inputs[:-1], width], channels)
+        self.mix = nn.Sequential(
+            conv(inputs[-1], width, 1), nn.ReLU(), conv(width, width, 3), nn.ReLU()
+        )
+
+    def forward(self, maps: list[Tensor]) -> list[Tensor]:
+        return super().forward([*maps[:-1], self.mix(maps[-1])])

@@ -1,0 +1,109 @@
+"""int8: measure the range of each layer's input, and mark a network with those ranges."""
+
+import copy
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+
+import torch
+from torch import Tensor, fx, nn
+from torch.nn.utils import parametrize
+
+Ranges = Mapping[str, tuple[float, float]]
+"""The least and greatest input of each layer that may run in int8, by its module name."""
+
+FLOAT_LAYERS = re.compile(
+    r"(query|key|value|output|whiten\.3|squeeze|excite|head\.(context_)?scores|head\.deltas)$"
+)
+"""Attention, gates and the final predictors cost little and lose most, so they stay in floats."""
+
+
+@contextmanager
+def measuring_ranges(module: nn.Module) -> Iterator[dict[str, tuple[float, float]]]:
+    """Watch `module` run. On leaving, the dictionary holds each layer's usual extremes."""
+    seen: dict[str, list[Tensor]] = defaultdict(list)
+
+    def watch(name: str, _: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        if inputs[0].numel():
+            seen[name].append(torch.stack(inputs[0].aminmax()).float())
+
+    hooks = [
+        layer.register_forward_pre_hook(partial(watch, name))
+        for name, layer in module.named_modules()
+        if isinstance(layer, nn.Conv2d | nn.Linear) and not FLOAT_LAYERS.search(name)
+    ]
+    ranges: dict[str, tuple[float, float]] = {}
+    try:
+        yield ranges
+    finally:
+        for hook in hooks:
+            hook.remove()
+    for name, extremes in seen.items():
+        lows, highs = torch.stack(extremes).T
+        ranges[name] = (lows.quantile(0.15).item(), highs.quantile(0.85).item())
+
+
+def ranges_under(prefix: str, ranges: Ranges) -> Ranges:
+    """The ranges of one submodule, under the names that it knows its layers by."""
+    start = f"{prefix}."
+    return {name.removeprefix(start): r for name, r in ranges.items() if name.startswith(start)}
+
+
+class _RoundedWeights(nn.Module):
+    """Symmetric int8, with a scale for each output channel."""
+
+    def __init__(self, layer: nn.Module):
+        super().__init__()
+        weight = layer.get_parameter("weight")
+        self.scales = nn.Buffer(weight.detach().flatten(1).abs().amax(1).clamp(min=1e-12) / 127)
+        self.zeros = nn.Buffer(torch.zeros(len(weight), dtype=torch.int32))
+
+    def right_inverse(self, weight: Tensor) -> Tensor:
+        """Round so that each kernel keeps its sum, by flipping the closest calls.
+
+        Neighbouring inputs are alike, so errors that cancel within a kernel cancel in the output.
+        """
+        is_spatial = weight.dim() == 4 and weight.shape[2] > 1
+        scales = self.scales[:, None, None]
+        exact = (weight.flatten(2) if is_spatial else weight.flatten(1)[:, None]) / scales
+        error = exact - exact.round()
+        owed = error.sum(2, keepdim=True).round()
+        rank = (error * owed.sign()).argsort(2, descending=True).argsort(2)
+        return ((exact.round() + (rank < owed.abs()) * owed.sign()) * scales).view_as(weight)
+
+    def forward(self, weight: Tensor) -> Tensor:
+        return torch.fake_quantize_per_channel_affine(weight, self.scales, self.zeros, 0, -127, 127)
+
+
+def with_rounding(stage: nn.Module, ranges: Ranges) -> nn.Module:
+    """A copy of a stage that rounds to int8 before each layer in `ranges`.
+
+    It still computes in floats; an engine reads the rounding as leave to use integers.
+    """
+    traced = fx.symbolic_trace(copy.deepcopy(stage))
+    round_input = torch.fake_quantize_per_tensor_affine
+    for node in list(traced.graph.nodes):
+        if node.op != "call_module" or node.target not in ranges:
+            continue
+        layer, (low, high), source = (
+            traced.get_submodule(node.target),
+            ranges[node.target],
+            node.args[0],
+        )
+        if not parametrize.is_parametrized(layer):
+            parametrize.register_parametrization(layer, "weight", _RoundedWeights(layer))
+        if source.target is round_input:
+            continue
+        least, most = (0, 255) if low >= 0 else (-128, 127)
+        with traced.graph.inserting_after(source):
+            scale = max(high, -low, 1e-6) / most
+            rounded = traced.graph.call_function(round_input, (source, scale, 0, least, most))
+        # After a ReLU, shortcuts read the rounded tensor too, so that a whole ResNet stays in
+        # integers. Signed tensors, such as a transformer's residual stream, need their precision.
+        for user in list(source.users) if low >= 0 else [node]:
+            if user is not rounded:
+                user.replace_input_with(source, rounded)
+    traced.recompile()
+    return traced

@@ -1,0 +1,78 @@
+"""What a caller asks for and gets back, the same in Python, on the command line and over HTTP."""
+
+from pydantic import BaseModel, Field
+
+from frcnn.model.spec import Frozen
+
+
+class Options(Frozen):
+    """Which detections are wanted."""
+
+    score_threshold: float = Field(0.5, ge=0, le=1, description="The least score to report.")
+    iou_threshold: float | None = Field(
+        None, ge=0, le=1, description="For NMS within a class. Default: the model's."
+    )
+    max_detections: int = Field(100, ge=1, le=10_000, description="The most boxes to report.")
+    labels: list[str] = Field([], description="Report these classes only. Repeatable.")
+    proposals: bool = Field(False, description="Add the RPN's boxes to the result.")
+    tile: int | None = Field(
+        None, ge=64, le=16_384, description="Also search overlapping tiles of this many pixels."
+    )
+
+
+class Box(BaseModel):
+    """In pixels of the original image, after EXIF rotation."""
+
+    xmin: float
+    ymin: float
+    xmax: float
+    ymax: float
+
+    @property
+    def corners(self) -> tuple[float, float, float, float]:
+        """The four fields, in order."""
+        return self.xmin, self.ymin, self.xmax, self.ymax
+
+
+class Detection(BaseModel):
+    """One object."""
+
+    label: str
+    class_id: int
+    score: float
+    box: Box
+
+
+class Proposal(BaseModel):
+    """A region that the RPN put forward."""
+
+    score: float
+    box: Box
+
+
+class ImageSize(BaseModel):
+    """The original image, after EXIF rotation."""
+
+    width: int
+    height: int
+
+
+class InputSize(BaseModel):
+    """The size that the network saw, before padding, and the scale that led to it."""
+
+    height: int
+    width: int
+    scale: float
+
+
+class Result(BaseModel):
+    """Everything found in one image."""
+
+    model: str
+    image: ImageSize
+    im_info: InputSize
+    detections: list[Detection] = Field(description="Best first.")
+    truncated: bool = Field(description="Whether `max_detections` cut off any boxes.")
+    proposals: list[Proposal] | None = Field(
+        None, description="Best first. Present only if asked for.", exclude_if=lambda v: v is None
+    )

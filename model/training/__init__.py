@@ -1,0 +1,1 @@
+"""Training and evaluation. Nothing here is imported while serving."""

@@ -1,0 +1,69 @@
+"""The starting point of `resnet50-lite`: its spec, and all of it that is fitted in closed form."""
+
+import math
+from collections.abc import Iterable, Mapping
+
+import torch
+from torch import Tensor, nn
+
+from frcnn.model.model import Model
+from frcnn.model.networks.detr import WhitenedDetr
+from frcnn.model.networks.network import Network
+from frcnn.model.quantize import measuring_ranges
+from frcnn.model.spec import Anchors, Architecture, Category, Proposals, Resize, Spec
+
+
+def lite_spec(classes: Iterable[Category]) -> Spec:
+    """`resnet50-lite` for these classes."""
+    return Spec(
+        architecture=Architecture(
+            backbone="detr", channels=96, head_widths=(512, 512), class_agnostic=True
+        ),
+        resize=Resize(short_side=608, long_side=1024, method="antialiased"),
+        anchors=Anchors(sizes=((28, 52), (80, 124), (180, 256), (360, 512)), offset=0.5),
+        proposals=Proposals(pre_nms=400, post_nms=300),
+        classes=tuple(classes),
+    )
+
+
+@torch.no_grad()
+def untrained_lite(spec: Spec, detr: Mapping[str, Tensor], inputs: Iterable[Tensor]) -> Model:
+    """DETR's trunk, whitened and calibrated on (1, M, N, 3) `inputs`, under random heads."""
+    network = Network(spec)
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            nn.init.kaiming_normal_(layer.weight, a=1)
+            nn.init.zeros_(layer.get_parameter("bias"))
+    rpn, head = network.trunk.rpn, network.head
+    for layer in (rpn.scores, rpn.deltas, head.scores, head.context_scores, head.deltas):
+        nn.init.normal_(layer.weight, std=0.002)
+    rpn.scores.get_parameter("bias").fill_(-4.5)
+    head.scores.bias[0] = math.log(3 * len(spec.classes))
+    network.load_state_dict(detr, strict=False)
+
+    backbone = network.trunk.backbone
+    assert isinstance(backbone, WhitenedDetr)
+    cells: list[list[Tensor]] = [[] for _ in backbone.whiten]
+    with measuring_ranges(network) as ranges:
+        for pixels in inputs:
+            maps = backbone.detr(pixels.permute(0, 3, 1, 2))
+            for seen, whiten, feature in zip(cells, backbone.whiten, maps, strict=True):
+                whiten(feature)
+                rows = feature[0].flatten(1).T
+                seen.append(rows[torch.randperm(len(rows))[:500]])
+    for whiten, seen in zip(backbone.whiten, cells, strict=True):
+        _fit_whitening(whiten, torch.cat(seen))
+    return Model("resnet50-lite", spec, network.state_dict(), ranges)
+
+
+def _fit_whitening(layer: nn.Module, cells: Tensor) -> None:
+    """Make a 1×1 convolution project (cells, C) on their main components, at unit variance.
+
+    A floor under the variance keeps the weakest components, which are mostly noise, small.
+    """
+    weight, bias = layer.get_parameter("weight"), layer.get_parameter("bias")
+    variances, directions = torch.linalg.eigh(cells.T.cov().double())
+    variances, directions = variances[-len(weight) :], directions[:, -len(weight) :]
+    projection = (directions / (variances + 0.05 * variances.mean()).sqrt()).T.half().float()
+    weight.copy_(projection.view_as(weight))
+    bias.copy_(-projection @ cells.mean(0))

@@ -1,0 +1,154 @@
+"""The training loop, over a frozen backbone.
+
+A second thread runs the backbone on fresh views, in the precision that it will serve in. That
+takes longer than learning from a view, so each step also revisits a recent one.
+"""
+
+import random
+import time
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from frcnn.model.cache import replacing
+from frcnn.model.detector import Detector
+from frcnn.model.engines.base import CPU, Engine, Stage
+from frcnn.model.engines.choice import precisions
+from frcnn.model.engines.hardware import cores, has_bf16
+from frcnn.model.engines.openvino import openvino_stage
+from frcnn.model.engines.pytorch import torch_stage
+from frcnn.model.model import Model
+from frcnn.model.networks.detr import PUBLISHED
+from frcnn.model.networks.network import Maps
+from frcnn.model.quantize import ranges_under
+from frcnn.model.training.datasets import Dataset, Sample
+from frcnn.model.training.evaluation import Scores, evaluate
+from frcnn.model.training.losses import head_loss, rpn_loss
+from frcnn.model.training.optimizer import Optimizer
+from frcnn.model.training.views import View, random_view, schedule
+
+STEPS_PER_UPDATE = 4
+RECENT_VIEWS = 300
+PREFETCH = 16
+VALIDATIONS = 4
+CHECKPOINT_SECONDS = 60
+
+Lesson = tuple[View, list[Tensor]]
+"""A view, and the backbone's maps of it in bfloat16."""
+
+
+class _FrozenPart(nn.Module):
+    """The backbone as a stage of its own."""
+
+    def __init__(self, backbone: nn.Module):
+        super().__init__()
+        self.backbone = backbone
+
+    def forward(self, pixels: Tensor) -> list[Tensor]:
+        maps: list[Tensor] = self.backbone(pixels.permute(0, 3, 1, 2))
+        return maps
+
+
+class Trainer:
+    """Trains all of a model that lies above its backbone."""
+
+    def __init__(self, start: Model, device: torch.device, checkpoint: Path):
+        """Carries on from `checkpoint`, if a stopped run left one."""
+        self.start, self.device, self.checkpoint = start, device, checkpoint
+        self.network = start.network()
+        saved = torch.load(checkpoint, CPU, weights_only=True) if checkpoint.exists() else {}
+        self.network.load_state_dict(saved.get("tensors", {}), strict=False)
+        self.done: int = saved.get("step", 0)
+        self.threads = max(1, cores() // 2)
+        frozen, ranges = (
+            _FrozenPart(self.network.trunk.backbone),
+            ranges_under("trunk", start.ranges),
+        )
+        precision = precisions(device, device == CPU, calibrated=True)[0]
+        self.backbone: Stage = (
+            openvino_stage(frozen, ranges, precision, self.threads)
+            if device == CPU
+            else torch_stage(frozen, device, precision)
+        )
+        for part in (self.network.trunk.pyramid, self.network.trunk.rpn, self.network.head):
+            part.requires_grad_(True).to(device).to(memory_format=torch.channels_last)
+        self.optimizer = Optimizer(self.network)
+        if saved:
+            self.optimizer.restore(saved["momenta"])
+
+    def fit(self, data: Dataset, validation: Dataset, steps: int) -> Model:
+        """Run until `steps` have been taken in all."""
+        done = self.done
+        lessons = self._lessons(schedule(data.samples, steps, seed=0), done)
+        recent: deque[Lesson] = deque(maxlen=RECENT_VIEWS)
+        losses: deque[float] = deque(maxlen=200)
+        rng, saved_at, threads = random.Random(done), time.monotonic(), torch.get_num_threads()
+        torch.set_num_threads(self.threads)
+        try:
+            with tqdm(
+                desc="Training", initial=done, total=steps, unit="step", mininterval=1
+            ) as bar:
+                for step, lesson in enumerate(lessons, done + 1):
+                    recent.append(lesson)
+                    losses.append(self._learn(*lesson))
+                    self._learn(*rng.choice(recent))
+                    if step % STEPS_PER_UPDATE == 0:
+                        self.optimizer.update(step / steps)
+                        if time.monotonic() - saved_at > CHECKPOINT_SECONDS:
+                            self._save(step)
+                            saved_at = time.monotonic()
+                    if validation.samples and step * VALIDATIONS % steps < VALIDATIONS:
+                        bar.write(f"Step {step}: validation {self._validate(validation)}")
+                    bar.set_postfix(loss=f"{sum(losses) / len(losses):.3f}", refresh=False)
+                    bar.update()
+        finally:
+            torch.set_num_threads(threads)
+        state = self.network.state_dict()
+        return replace(self.start, tensors={k: v.cpu().contiguous() for k, v in state.items()})
+
+    def _lessons(self, order: list[Sample], done: int) -> Iterator[Lesson]:
+        def prepare(step: int) -> Lesson:
+            pixels, view = random_view(order[step], self.start.spec, random.Random(step))
+            maps = self.backbone(pixels)
+            compact = [x.to(torch.bfloat16, memory_format=torch.channels_last) for x in maps]
+            return view.to(self.device), compact
+
+        pending: deque[Future[Lesson]] = deque()
+        with ThreadPoolExecutor(1) as thread:
+            for step in range(done, len(order)):
+                pending.append(thread.submit(prepare, step))
+                if len(pending) > PREFETCH:
+                    yield pending.popleft().result()
+            yield from (future.result() for future in pending)
+
+    def _learn(self, view: View, backbone_maps: list[Tensor]) -> float:
+        spec, bf16 = self.start.spec, has_bf16(self.device)
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=bf16):
+            inputs = backbone_maps if bf16 else [x.float() for x in backbone_maps]
+            outputs = self.network.trunk.above_backbone(inputs)
+            maps = Maps.of([x.float() for x in outputs], spec.architecture)
+            loss = rpn_loss(maps, view, spec) + head_loss(self.network.head, maps, view, spec)
+        torch.autograd.backward(loss / (2 * STEPS_PER_UPDATE))
+        return loss.item()
+
+    def _validate(self, validation: Dataset) -> Scores:
+        def trunk(pixels: Tensor) -> list[Tensor]:
+            return self.network.trunk.above_backbone(list(self.backbone(pixels)))
+
+        engine = Engine("training", self.device, "fp32", trunk, self.network.head)
+        return evaluate(Detector(self.start, engine), validation)
+
+    def _save(self, step: int) -> None:
+        tensors = {
+            k: v for k, v in self.network.state_dict().items() if not k.startswith(PUBLISHED)
+        }
+        with replacing(self.checkpoint) as scratch:
+            torch.save(
+                {"step": step, "tensors": tensors, "momenta": self.optimizer.state()}, scratch
+            )

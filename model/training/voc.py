@@ -1,0 +1,77 @@
+"""Datasets in Pascal VOC's format: one XML file for each image."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from xml.etree import ElementTree
+
+from pydantic import BaseModel, FiniteFloat
+
+from frcnn.model.errors import DataError, explain
+from frcnn.model.images import find_images
+from frcnn.model.spec import Category
+from frcnn.model.training.datasets import Annotation, Dataset, Sample
+
+
+class _Object(BaseModel, str_strip_whitespace=True, str_min_length=1):
+    name: str
+    xmin: FiniteFloat
+    ymin: FiniteFloat
+    xmax: FiniteFloat
+    ymax: FiniteFloat
+    difficult: bool
+
+
+def read_voc(root: Path, stems: Sequence[str] | None = None) -> Dataset:
+    """Read the XML files under `root`, or those named in `stems`.
+
+    Each goes with the image of the same stem, since the `filename` inside is often stale.
+    """
+    files = sorted(root.rglob("[!.]*.xml"))
+    if stems is not None:
+        by_stem = {file.stem: file for file in files}
+        if missing := [stem for stem in stems if stem not in by_stem]:
+            raise DataError(f"there is no {missing[0]}.xml under {root}")
+        files = [by_stem[stem] for stem in stems]
+    images: dict[str, list[Path]] = {}
+    for image in find_images(root):
+        images.setdefault(image.stem, []).append(image)
+
+    objects = {file: _objects(file) for file in files}
+    names = sorted({entry.name for entries in objects.values() for entry in entries})
+    samples = [
+        Sample.of(
+            _image_for(file, images.get(file.stem, [])),
+            [
+                Annotation((o.xmin, o.ymin, o.xmax, o.ymax), names.index(o.name), o.difficult)
+                for o in entries
+            ],
+        )
+        for file, entries in objects.items()
+    ]
+    return Dataset(samples, [Category(id=id_, name=name) for id_, name in enumerate(names, 1)])
+
+
+def _objects(file: Path) -> list[_Object]:
+    try:
+        return [
+            _Object.model_validate(
+                {side.tag: side.text for side in element.iterfind("bndbox/*")}
+                | {"name": element.findtext("name")}
+                | {"difficult": element.findtext("difficult", "").strip() or False}
+            )
+            for element in ElementTree.parse(file).iterfind("object")
+        ]
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise DataError(f"{file} is not a Pascal VOC annotation: {explain(error)}") from error
+
+
+def _image_for(file: Path, candidates: list[Path]) -> Path:
+    """The only image with the annotation's stem, or the one beside it or in `JPEGImages`."""
+    near = [
+        path
+        for path in candidates
+        if path.parent in (file.parent, file.parent.parent / "JPEGImages")
+    ]
+    if len(found := near or candidates) != 1:
+        raise DataError(f"{file} needs exactly one image named {file.stem}, and has {len(found)}")
+    return found[0]

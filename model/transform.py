@@ -1,0 +1,87 @@
+"""From the P×Q image to the network's M×N input, and boxes back again."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn import functional
+
+from frcnn.model.spec import Resize, Spec
+
+
+@dataclass(frozen=True)
+class ImInfo:
+    """The two frames of one image. Sizes and ratios are (height, width)."""
+
+    image_size: tuple[int, int]
+    input_size: tuple[int, int]
+    padded_size: tuple[int, int]
+    scale: float
+    ratios: tuple[float, float]
+
+    def to_image(self, input_boxes: Tensor) -> Tensor:
+        """(R, 4) boxes in input pixels to image pixels."""
+        return input_boxes / input_boxes.new_tensor(self.ratios[::-1] * 2)
+
+    def to_input(self, image_boxes: Tensor) -> Tensor:
+        """(R, 4) boxes in image pixels to input pixels."""
+        return image_boxes * image_boxes.new_tensor(self.ratios[::-1] * 2)
+
+
+def plan_resize(height: int, width: int, resize: Resize) -> ImInfo:
+    """Work out M×N for a P×Q image, rounding as the model's own framework does."""
+    scale = min(resize.short_side / min(height, width), resize.long_side / max(height, width))
+
+    def scaled(side: int) -> int:
+        exact = side * scale
+        rounded = {"torchvision": int(exact), "opencv": round(exact)}
+        return max(1, rounded.get(resize.method, int(exact + 0.5)))
+
+    def padded(side: int) -> int:  # Below 32 pixels, a backbone runs out of cells to pool.
+        return math.ceil(max(side, 32) / resize.pad_multiple) * resize.pad_multiple
+
+    m, n = scaled(height), scaled(width)
+    # OpenCV samples at the scale that it was given; the others stretch to the rounded size.
+    ratios = (scale, scale) if resize.method == "opencv" else (m / height, n / width)
+    return ImInfo((height, width), (m, n), (padded(m), padded(n)), scale, ratios)
+
+
+def to_input(image: Image.Image, info: ImInfo, spec: Spec) -> Tensor:
+    """Resize, normalise and zero-pad an RGB image to (1, M', N', 3).
+
+    `image` may be a copy of the P×Q image that was decoded at reduced size.
+    """
+    pixels = _resize(image, info, spec.resize)
+    if spec.pixels.order == "bgr":
+        pixels = pixels.flip(2)
+    m, n = info.input_size
+    canvas = torch.zeros(*info.padded_size, 3)
+    # Whole rows against repeated constants vectorise; a last axis of three would not.
+    rows = canvas.flatten(1)[:m, : 3 * n].copy_(pixels.flatten(1))
+    rows.sub_(torch.tensor(spec.pixels.mean).repeat(n))
+    rows.div_(torch.tensor(spec.pixels.std).repeat(n))
+    return canvas[None]
+
+
+def _resize(image: Image.Image, info: ImInfo, resize: Resize) -> Tensor:
+    """(M, N, 3) pixels, on the 0–255 scale."""
+    if resize.method == "pillow":
+        return torch.from_numpy(
+            np.array(image.resize(info.input_size[::-1], Image.Resampling.BILINEAR))
+        )
+    batch = torch.from_numpy(np.array(image))[None].permute(0, 3, 1, 2)
+    if resize.method == "antialiased":
+        batch = functional.interpolate(batch, info.input_size, mode="bilinear", antialias=True)
+    elif resize.method == "opencv" and batch.shape[2:] == info.image_size:
+        # torch rounds the size down where OpenCV may round up: extend the edge, then cut.
+        extra = math.ceil(1 / info.scale)
+        right, bottom = (extra if side * info.scale % 1 else 0 for side in info.image_size[::-1])
+        batch = functional.pad(batch, (0, right, 0, bottom), mode="replicate").float()
+        batch = functional.interpolate(batch, scale_factor=info.scale, mode="bilinear")
+        batch = batch[:, :, : info.input_size[0], : info.input_size[1]]
+    else:
+        batch = functional.interpolate(batch.float(), info.input_size, mode="bilinear")
+    return batch[0].permute(1, 2, 0)

@@ -1,0 +1,24 @@
+"""Faster R-CNN, served. In Python: `frcnn.load(model).detect(image)`."""
+
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from frcnn.model.detector import Detector
+from frcnn.model.engines.choice import Runtime
+from frcnn.model.errors import FrcnnError, ImageError, ModelError, OptionError
+from frcnn.model.results import Result
+from frcnn.weights.loading import load_detector
+from frcnn.weights.overrides import Overrides
+
+__all__ = ["Detector", "FrcnnError", "ImageError", "ModelError", "OptionError", "Result", "load"]
+
+
+def load(model: str | Path | None = None, **options: Any) -> Detector:
+    """Load a catalogue name or a checkpoint; by default, the model that suits the device.
+
+    The keywords are the command line's model flags: `device`, `engine`, `precision`, `threads`,
+    `labels`, `spec`, `config`, `short_side`, `long_side` and `batch_norm_epsilon`.
+    """
+    runtime = {f.name: options.pop(f.name) for f in fields(Runtime) if f.name in options}
+    return load_detector(model, Overrides(**options), Runtime(**runtime))

@@ -1,0 +1,5 @@
+"""`python -m frcnn`."""
+
+from frcnn.service.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Getting a `Model`: the catalogue, downloads, our model file, and other frameworks' files."""

@@ -1,0 +1,1 @@
+"""One importer for each family of checkpoints. Each works out the architecture from the tensors."""

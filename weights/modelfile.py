@@ -1,0 +1,64 @@
+"""Our model file: safetensors whose metadata holds a format version, the spec and the labels."""
+
+import json
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+from safetensors.torch import load_file, save
+from torch import Tensor
+
+from frcnn.model.cache import replacing
+from frcnn.model.errors import ModelError
+from frcnn.model.model import Model
+from frcnn.model.networks.detr import PUBLISHED
+from frcnn.model.spec import Frozen, Spec
+from frcnn.weights.catalogue import DETR
+from frcnn.weights.importers import detr
+
+METADATA_KEY = "frcnn"
+FORMAT_VERSION = 1
+
+
+class Header(Frozen):
+    """All that the file holds besides tensors."""
+
+    format_version: int
+    spec: Spec
+    ranges: dict[str, tuple[float, float]]
+    assumed: tuple[str, ...] = ()
+    trunk: Literal["facebook/detr-resnet-50"] | None = Field(
+        None, description="A published trunk that the file leaves out."
+    )
+
+
+def read_model(name: str, header_json: str, tensors: dict[str, Tensor]) -> Model:
+    """The model in a file of ours, with its trunk fetched if the file leaves that out."""
+    if (version := json.loads(header_json)["format_version"]) != FORMAT_VERSION:
+        raise ModelError(f"it has format version {version}, which needs a newer frcnn-serve")
+    header = Header.model_validate_json(header_json)
+    trunk = published_trunk() if header.trunk else {}
+    return Model(name, header.spec, trunk | tensors, header.ranges, header.assumed)
+
+
+def published_trunk() -> dict[str, Tensor]:
+    """DETR's ResNet and encoder, downloaded on first use."""
+    return detr.import_detr(load_file(DETR.fetch()))
+
+
+def write_model(model: Model, path: Path, with_trunk: bool = True) -> None:
+    """Write a model. Without its trunk, `resnet50-lite` is a tenth of the size."""
+    tensors = {
+        name: tensor.contiguous()
+        for name, tensor in model.tensors.items()
+        if with_trunk or not name.startswith(PUBLISHED)
+    }
+    header = Header(
+        format_version=FORMAT_VERSION,
+        spec=model.spec,
+        ranges=dict(model.ranges),
+        assumed=model.assumed,
+        trunk="facebook/detr-resnet-50" if len(tensors) < len(model.tensors) else None,
+    )
+    with replacing(path) as scratch:
+        scratch.write_bytes(save(tensors, {METADATA_KEY: header.model_dump_json()}))
