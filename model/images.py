@@ -97,6 +97,7 @@ def read_picture(
         orientation = _orientation(image)
     if orientation in UPRIGHT:
         pixels = pixels.transpose(UPRIGHT[orientation])
+        pixels.info.clear()  # Or a later reader would turn it again.
     return Picture(pixels, size if orientation in (5, 6, 7, 8) else size[::-1])
 
 

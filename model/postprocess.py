@@ -61,7 +61,7 @@ def select_detections(
     """
     inclusive = spec.inclusive_boxes
     scores = logits.softmax(1)[:, 1 + selection.slots]
-    regions, columns = torch.nonzero(scores >= selection.score_threshold, as_tuple=True)
+    regions, columns = torch.nonzero(scores > selection.score_threshold, as_tuple=True)
     scores, slots = scores[regions, columns], selection.slots[columns]
 
     own_deltas = deltas.view(len(deltas), -1, 4)[

@@ -8,7 +8,7 @@ from frcnn.model.spec import Frozen
 class Options(Frozen):
     """Which detections are wanted."""
 
-    score_threshold: float = Field(0.5, ge=0, le=1, description="The least score to report.")
+    score_threshold: float = Field(0.5, ge=0, le=1, description="Report scores above this.")
     iou_threshold: float | None = Field(
         None, ge=0, le=1, description="For NMS within a class. Default: the model's."
     )

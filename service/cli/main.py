@@ -1,15 +1,14 @@
 """The entry point."""
 
 import sys
-import warnings
 from importlib.metadata import version
 
 from cyclopts import App, Parameter, config
-from PIL import Image
 from pydantic import ValidationError
 
 from frcnn.model.errors import FrcnnError, explain
 from frcnn.service.logs import configure_logs
+from frcnn.service.process import prepare_process
 
 app = App(
     "frcnn",
@@ -26,6 +25,7 @@ for name, target in {
     "openapi": "serving:openapi",
     "models": "models:models",
     "convert": "models:convert",
+    "optimize": "models:optimize",
     "train": "training:train",
     "eval": "training:eval_",
 }.items():
@@ -35,8 +35,7 @@ for name, target in {
 def main() -> None:
     """Run a subcommand. An error that the user can put right is one line, with no traceback."""
     configure_logs("text")
-    Image.MAX_IMAGE_PIXELS = None  # Our own limit, which a flag can raise, takes its place.
-    warnings.filterwarnings("ignore", module="PIL")
+    prepare_process()
     try:
         app()
     except (FrcnnError, OSError) as error:

@@ -76,7 +76,7 @@ def detect(
     Args:
         paths: Images, or folders of them.
         draw: A folder for copies with the boxes drawn on.
-        score_threshold: The least score to report.
+        score_threshold: Report scores above this.
         iou_threshold: For NMS within a class. Default: the model's.
         max_detections: The most boxes to report for an image.
         only: Report this label only. Repeatable.

@@ -73,38 +73,37 @@ async function detect() {
   show(await response.json(), response.headers.get("Server-Timing"));
 }
 
-function choose(chosen) {
+// Browsers show no TIFF or HEIC and ignore a WebP's EXIF rotation, so the service renders all but
+// JPEG, at a threshold that lets no box through.
+async function viewable(image) {
+  const [first, second] = new Uint8Array(await image.slice(0, 2).arrayBuffer());
+  if (first === 0xff && second === 0xd8) return image;
+  return (await call("draw?score_threshold=1", { method: "POST", body: image })).blob();
+}
+
+async function choose(chosen) {
   if (!chosen) return;
   file = chosen;
   $("frame").hidden = true;
   $("hint").hidden = false;
+  const picture = await viewable(chosen);
+  if (file !== chosen) return;
   URL.revokeObjectURL($("photo").src);
-  $("photo").dataset.own = "yes";
-  $("photo").src = URL.createObjectURL(file);
-  detect().catch(report);
+  $("photo").src = URL.createObjectURL(picture);
+  await detect();
 }
 
-// Browsers show no TIFF or HEIC, so the service renders those, with no box passing the threshold.
-$("photo").onerror = async () => {
-  const unreadable = file;
-  if (!$("photo").dataset.own) return;
-  delete $("photo").dataset.own;
-  const rendering = await call("draw?score_threshold=1", { method: "POST", body: file })
-    .then((response) => response.blob(), report);
-  if (rendering && file === unreadable) $("photo").src = URL.createObjectURL(rendering);
-};
-
 $("pick").onclick = () => $("file").click();
-$("file").onchange = () => choose($("file").files[0]);
+$("file").onchange = () => choose($("file").files[0]).catch(report);
 $("sample").onclick = async () =>
-  choose(new File([await (await fetch("static/sample.jpg")).blob()], "coffee.jpg"));
-document.onpaste = (event) => choose(event.clipboardData.files[0]);
+  choose(new File([await (await fetch("static/sample.jpg")).blob()], "coffee.jpg")).catch(report);
+document.onpaste = (event) => choose(event.clipboardData.files[0]).catch(report);
 document.ondragover = (event) => event.preventDefault();
 document.ondrop = (event) => {
   event.preventDefault();
-  choose(event.dataTransfer.files[0]);
+  choose(event.dataTransfer.files[0]).catch(report);
 };
 $("threshold").oninput = () => ($("threshold-value").value = $("threshold").valueAsNumber.toFixed(2));
 for (const id of ["threshold", "label", "proposals"]) $(id).onchange = () => detect().catch(report);
-$("key").onchange = () => describeModel().then(detect).catch(report);
+$("key").onchange = () => describeModel().then(() => choose(file)).catch(report);
 describeModel().catch(report);

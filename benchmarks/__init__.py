@@ -1,0 +1,1 @@
+"""Measurements. Each module that ends in `main()` runs as `python -m benchmarks.<name>`."""

@@ -1,0 +1,84 @@
+"""Servers in their own processes, and a light client for them. All traffic stays on loopback."""
+
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from http.client import HTTPConnection
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Answer(NamedTuple):
+    status: int
+    body: bytes
+    seconds: float
+    stages: dict[str, float]
+
+
+@dataclass
+class Server:
+    """A running server."""
+
+    process: subprocess.Popen[bytes]
+    port: int
+    start_seconds: float = 0
+
+    def send(self, path: str, body: bytes | None = None) -> Answer:
+        """One whole request on a new connection: a POST if there is a body."""
+        start = time.perf_counter()
+        with closing(HTTPConnection("127.0.0.1", self.port, timeout=300)) as connection:
+            connection.request("GET" if body is None else "POST", path, body)
+            response = connection.getresponse()
+            content = response.read()
+        timings = (
+            t.split(";dur=") for t in response.getheader("server-timing", "").split(", ") if t
+        )
+        stages = {name: float(ms) / 1000 for name, ms in timings}
+        return Answer(response.status, content, time.perf_counter() - start, stages)
+
+    def throughput(self, images: Sequence[bytes], clients: int, requests: int) -> float:
+        """Images a second, with each client sending its next as soon as it has an answer."""
+        start = time.perf_counter()
+        answers = in_parallel(
+            lambda i: self.send("/detect", images[i % len(images)]), requests, clients
+        )
+        assert {answer.status for answer in answers} == {200}
+        return requests / (time.perf_counter() - start)
+
+    def megabytes(self, field: str = "VmRSS") -> float:
+        """Resident memory now or, with `VmHWM`, at its peak. Linux only."""
+        lines = Path(f"/proc/{self.process.pid}/status").read_text().splitlines()
+        return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
+
+
+def in_parallel(send: Callable[[int], Answer], requests: int, clients: int) -> list[Answer]:
+    with ThreadPoolExecutor(clients) as threads:
+        return list(threads.map(send, range(requests)))
+
+
+@contextmanager
+def serving(module: str, *arguments: object) -> Iterator[Server]:
+    """Run `python -m module arguments --port N` until it is ready, and stop it afterwards."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = [sys.executable, "-m", module, *map(str, arguments), "--port", str(port)]
+    start = time.perf_counter()
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        server = Server(process, port)
+        try:
+            while True:
+                assert process.poll() is None, f"{command} failed"
+                assert time.perf_counter() - start < 600, f"{command} did not start"
+                with suppress(ConnectionError):
+                    server.send("/readyz")
+                    break
+                time.sleep(0.05)
+            server.start_seconds = time.perf_counter() - start
+            yield server
+        finally:
+            process.terminate()

@@ -1,0 +1,98 @@
+"""Live servers on loopback, and a detector with dummy stages to put in them."""
+
+import re
+import socket
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager
+
+import httpx
+import torch
+import uvicorn
+
+from frcnn.model.detector import Detector
+from frcnn.model.engines.base import CPU, Engine
+from frcnn.model.model import Model
+from frcnn.model.spec import Anchors, Architecture, Pooling, Proposals, Resize, Spec
+from frcnn.service.app import create_app
+from frcnn.service.settings import Settings
+
+DUMMY_SPEC = Spec(
+    architecture=Architecture(backbone="zf", channels=3, class_agnostic=True),
+    resize=Resize(short_side=64, long_side=128, method="antialiased"),
+    anchors=Anchors(sizes=[[32]], ratios=[1], offset=0.5),
+    proposals=Proposals(post_nms=1),
+    pooling=Pooling(size=1),
+    classes=[
+        {"id": 1, "name": "red"},
+        {"id": 2, "name": "green"},
+        {"id": 3, "name": "<b>blue</b>"},
+    ],
+)
+
+
+class DummyStages:
+    """Finds the brightest patch and names its colour. Tests can hold it up or break it."""
+
+    def __init__(self):
+        self.calls, self.failures = 0, 0
+        self.open = threading.Event()
+        self.open.set()
+        engine = Engine("dummy", CPU, "fp32", self.trunk, self.head)
+        self.detector = Detector(Model("dummy", DUMMY_SPEC, {}), engine)
+
+    def trunk(self, pixels):
+        self.calls += 1
+        assert self.open.wait(30)
+        if self.failures:
+            self.failures -= 1
+            raise RuntimeError("out of memory")
+        cells = torch.nn.functional.avg_pool2d(pixels.permute(0, 3, 1, 2), 16).permute(0, 2, 3, 1)
+        return [cells.amax(3, keepdim=True), torch.zeros(*cells.shape[:3], 4), cells.contiguous()]
+
+    def head(self, pooled):
+        colours = pooled.flatten(1)
+        logits = torch.cat([colours.mean(1, keepdim=True), colours], 1)
+        return [10 * logits, torch.zeros(len(pooled), 4)]
+
+
+def until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.01)
+
+
+@contextmanager
+def in_thread(detector, **settings):
+    """A client of the app on uvicorn."""
+    app = create_app(lambda: detector, Settings(**settings))
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, ws="none"))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        thread = threading.Thread(target=server.run, args=[[listener]])
+        thread.start()
+        try:
+            until(lambda: server.started or not thread.is_alive())
+            with httpx.Client(base_url=url, timeout=60) as client:
+                client.app = app
+                yield client
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+@contextmanager
+def in_process(log, *flags, env=None):
+    """`frcnn serve` and its address. Its standard error goes to the file `log`."""
+    command = [sys.executable, "-m", "frcnn", "serve", "--port", "0", *map(str, flags)]
+    with log.open("w") as errors, subprocess.Popen(command, stderr=errors, env=env) as process:
+        try:
+            until(lambda: "Serving" in log.read_text() or process.poll() is not None, 300)
+            address = re.search(r"at (http://[\d.:]+)", log.read_text())
+            assert address, log.read_text()
+            yield process, address[1]
+        finally:
+            process.terminate()

@@ -1,0 +1,138 @@
+"""Box arithmetic, anchors and pooling, against worked numbers and torchvision's operators."""
+
+import math
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torchvision import ops
+
+from frcnn.model import boxes
+from frcnn.model.anchors import anchors_at, base_anchors
+from frcnn.model.pooling import pool
+from frcnn.model.proposals import propose
+from frcnn.model.spec import Anchors, Architecture, Pooling, Proposals, Resize, Spec
+from frcnn.model.training.targets import IGNORED, NEGATIVE, match_anchors
+from frcnn.model.transform import plan_resize
+
+CLASSIC = Spec(
+    architecture=Architecture(backbone="vgg16"),
+    resize=Resize(short_side=600, long_side=1000, method="opencv", pad_multiple=1),
+    anchors=Anchors(sizes=[[128, 256, 512]], offset=0.5),
+    proposals=Proposals(pre_nms=6000, post_nms=300, min_image_size=16),
+    classes=[{"id": 1, "name": "thing"}],
+)
+FOUR = torch.tensor(
+    [[78, 22, 253, 304], [269, 19, 360, 296], [50, 30, 200, 280], [280, 10, 370, 320.0]]
+)
+ONES = (1, 1, 1, 1)
+seeds = st.integers(0, 2**31)
+
+
+def random_boxes(seed, count, low=0, high=100):
+    corners = torch.rand(count, 2, 2, generator=torch.Generator().manual_seed(seed))
+    return (low + (high - low) * corners.sort(1).values).flatten(1) + torch.tensor([0, 0, 0.5, 0.5])
+
+
+def test_caffes_base_anchors():
+    assert base_anchors(Anchors(sizes=[[128, 256, 512]], style="caffe"), 0, 16).tolist() == [
+        *([-84, -40, 99, 55], [-176, -88, 191, 103], [-360, -184, 375, 199]),
+        *([-56, -56, 71, 71], [-120, -120, 135, 135], [-248, -248, 263, 263]),
+        *([-36, -80, 51, 95], [-80, -168, 95, 183], [-168, -344, 183, 359]),
+    ]
+
+
+def test_unrounded_anchors():
+    anchors = base_anchors(Anchors(sizes=[[128, 256, 512]]), 0, 16)
+    assert anchors[2].tolist() == pytest.approx([-45.254834, -90.509668, 45.254834, 90.509668])
+    assert anchors.max() == pytest.approx(362.038672)
+
+
+@pytest.mark.parametrize(("height", "width", "count"), [(10, 20, 1800), (38, 50, 17_100)])
+def test_nine_anchors_sit_at_the_centre_of_every_cell(height, width, count):
+    assert height * width * CLASSIC.anchors.per_cell == count
+    anchors = anchors_at(
+        torch.arange(count), CLASSIC, 0, (height, width), (16 * height, 16 * width)
+    )
+    centres = [[(x + 0.5) * 16, (y + 0.5) * 16] for y in range(height) for x in range(width)]
+    expected = torch.tensor(centres).repeat_interleave(9, 0)
+    torch.testing.assert_close((anchors[:, :2] + anchors[:, 2:]) / 2, expected)
+    assert len(anchors.unique(dim=0)) == count
+
+
+def test_the_worked_iou_and_the_labels_that_follow_from_it():
+    expected = torch.tensor([[0.54125998, 0], [0, 0.71606295]])
+    torch.testing.assert_close(ops.box_iou(FOUR[:2], FOUR[2:]), expected)
+    others = torch.tensor([[78, 22, 280, 310], [271, 19, 360, 296], [500, 500, 600, 600.0]])
+    matches = match_anchors(torch.cat([FOUR[:2], others]), FOUR[2:], positive=0.7, negative=0.3)
+    assert matches.tolist() == [0, 1, IGNORED, 1, NEGATIVE]  # The first is its box's best.
+
+
+def test_the_worked_nms():
+    scores, groups = torch.tensor([0.9, 0.8, 0.7, 0.75]), torch.zeros(4, dtype=torch.int64)
+    assert boxes.nms(FOUR, scores, groups, 0.5, limit=10).tolist() == [0, 1]
+
+
+def test_offsets_follow_the_papers_formulas():
+    deltas = boxes.encode(
+        torch.tensor([[10, 20, 50, 100.0]]), torch.tensor([[0, 0, 20, 40.0]]), ONES
+    )
+    assert deltas[0].tolist() == pytest.approx([1, 1, math.log(2), math.log(2)])
+
+
+@pytest.mark.parametrize(
+    ("image", "resized", "scale"), [((480, 640), (600, 800), 1.25), ((500, 2000), (250, 1000), 0.5)]
+)
+def test_the_short_side_is_600_and_the_long_side_at_most_1000(image, resized, scale):
+    info = plan_resize(*image, CLASSIC.resize)
+    assert (info.input_size, info.scale) == (resized, scale)
+
+
+def test_the_proposal_layer_clips_filters_and_keeps_the_best_300():
+    torch.manual_seed(0)
+    info = plan_resize(300, 400, CLASSIC.resize)
+    proposals, scores = propose([torch.randn(38, 50, 9)], [torch.randn(38, 50, 36)], info, CLASSIC)
+    assert len(proposals) == 300
+    assert proposals.amin(0)[:2].tolist() == [0, 0]
+    assert proposals.amax(0)[2:].tolist() == [800, 600]
+    assert 16 * 2 <= boxes.sizes(proposals).min() < 40
+    assert 0.65 < ops.box_iou(proposals, proposals).triu(1).max() <= 0.7
+    assert (scores.diff() <= 0).all()
+
+
+@given(seeds)
+def test_decoding_undoes_encoding(seed):
+    truth, anchors = random_boxes(seed, 20, high=30), random_boxes(seed + 1, 20, high=30)
+    weights = (10, 10, 5, 5)
+    decoded = boxes.decode(boxes.encode(truth, anchors, weights), anchors, weights)
+    torch.testing.assert_close(decoded, truth, atol=1e-3, rtol=0)
+
+
+@given(seeds, st.integers(0, 400), st.integers(1, 60), st.floats(0.05, 0.9))
+def test_nms_with_a_limit_is_a_prefix_of_full_nms(seed, count, limit, iou):
+    torch.manual_seed(seed)
+    candidates, scores, groups = (
+        random_boxes(seed, count),
+        torch.randperm(count).float(),
+        torch.randint(3, (count,)),
+    )
+    expected = ops.batched_nms(candidates, scores, groups, iou)[:limit]
+    assert boxes.nms(candidates, scores, groups, iou, limit).tolist() == expected.tolist()
+
+
+@given(seeds, st.integers(1, 20), st.integers(1, 20), st.integers(0, 3), st.booleans())
+def test_roi_align_is_torchvisions_even_beyond_the_edges(seed, height, width, samples, aligned):
+    torch.manual_seed(seed)
+    feature, regions = torch.randn(height, width, 3), random_boxes(seed, 12, low=-4, high=24)
+    expected = ops.roi_align(feature.permute(2, 0, 1)[None], [regions], 7, 1, samples, aligned)
+    pooled = pool(feature, regions, Pooling(samples=samples, aligned=aligned))
+    torch.testing.assert_close(pooled.permute(0, 3, 1, 2), expected, atol=1e-4, rtol=0)
+
+
+@given(st.integers(1, 9000), st.integers(1, 9000), st.sampled_from(["pillow", "torchvision"]))
+def test_the_whole_input_maps_back_to_the_whole_image(height, width, method):
+    info = plan_resize(height, width, Resize(short_side=800, long_side=1333, method=method))
+    whole = torch.tensor([[0.0, 0, *info.input_size[::-1]]])
+    assert info.to_image(whole)[0].tolist() == pytest.approx([0, 0, width, height])
+    assert max(info.input_size) <= 1333

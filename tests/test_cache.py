@@ -1,0 +1,82 @@
+"""Downloads and compiled engines: verified, atomic, and rebuilt when damaged."""
+
+import hashlib
+import subprocess
+import sys
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+
+import pytest
+
+import frcnn
+from frcnn.weights.download import Download
+from tests.support import CAT
+
+pytestmark = pytest.mark.usefixtures("empty_cache")
+CONTENT = bytes(range(256)) * 1000
+DIGEST = hashlib.sha256(CONTENT).hexdigest()
+
+
+@pytest.fixture
+def url(tmp_path):
+    (tmp_path / "weights.bin").write_bytes(CONTENT)
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield f"http://127.0.0.1:{server.server_port}/weights.bin"
+        server.shutdown()
+
+
+def test_a_download_shows_progress_and_is_cached_and_repaired(url, tmp_path, capsys):
+    download = Download(url, DIGEST[:8], "weights.bin")
+    assert download.fetch().read_bytes() == CONTENT
+    assert "100%" in capsys.readouterr().err
+    download.path.write_bytes(CONTENT[:5])
+    assert download.fetch().read_bytes() == CONTENT
+    (tmp_path / "weights.bin").unlink()
+    assert download.fetch().read_bytes() == CONTENT
+
+
+@pytest.mark.parametrize(
+    ("suffix", "digest", "message"), [("", "0" * 8, "SHA-256"), ("x", DIGEST, "save it as")]
+)
+def test_a_failed_download_leaves_nothing(url, suffix, digest, message):
+    download = Download(url + suffix, digest, "weights.bin")
+    with pytest.raises(frcnn.ModelError, match=message):
+        download.fetch()
+    assert list(download.path.parent.iterdir()) == []
+
+
+def test_the_compiled_engine_is_shared_reused_and_rebuilt(checkpoint, empty_cache, caplog):
+    caplog.set_level("INFO", "frcnn")
+
+    def start():
+        caplog.clear()
+        result = frcnn.load(checkpoint, device="cpu", precision="fp32", short_side=128).detect(CAT)
+        return result, caplog.text.count("Compiling")
+
+    flags = ["--model", checkpoint, "--device", "cpu", "--precision", "fp32"]
+    racers = [
+        subprocess.Popen([sys.executable, "-m", "frcnn", "detect", CAT, *flags]) for _ in "ab"
+    ]
+    assert [racer.wait() for racer in racers] == [0, 0]
+    head, trunk = sorted((empty_cache / "engines").iterdir())
+    expected, compiled = start()
+    assert expected.detections
+    assert compiled == 0
+
+    head.write_bytes(head.read_bytes()[:5000])
+    trunk.write_bytes(trunk.read_bytes()[:-4] + b"flip")
+    assert start() == (expected, 2)
+    assert start() == (expected, 0)
+
+
+def test_a_cache_that_cannot_be_written_still_serves(checkpoint, empty_cache, caplog):
+    empty_cache.write_text("A file where the folder should be stops even root.")
+    assert (
+        frcnn.load(checkpoint, device="cpu", precision="fp32", short_side=128)
+        .detect(CAT)
+        .detections
+    )
+    assert "not writable" in caplog.text

@@ -1,0 +1,60 @@
+"""Choosing an engine and a precision."""
+
+import pytest
+import torch
+
+import frcnn
+from frcnn.model.engines import choice
+from frcnn.model.engines.base import CPU
+from tests.support import CAT, rows_of
+
+
+@pytest.mark.parametrize(
+    ("vnni", "bf16", "calibrated", "expected"),
+    [
+        (True, True, True, "int8"),
+        (True, False, True, "int8"),
+        (True, True, False, "bf16"),
+        (True, False, False, "fp32"),
+        (False, False, True, "fp32"),
+    ],
+)
+def test_the_default_precision_follows_the_cpu(monkeypatch, vnni, bf16, calibrated, expected):
+    monkeypatch.setattr(choice, "has_fast_int8", lambda: vnni)
+    monkeypatch.setattr(choice, "has_bf16", lambda _: bf16)
+    assert choice.precisions(CPU, openvino=True, calibrated=calibrated)[0] == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"precision": "int8"}, "cannot run in int8"), ({"device": "cuda:99"}, "no device 'cuda:99'")],
+)
+def test_what_was_asked_for_is_never_swapped(checkpoint, options, message):
+    with pytest.raises(frcnn.ModelError, match=message):
+        frcnn.load(checkpoint, **options)
+
+
+@pytest.fixture
+def half_by_default(monkeypatch):
+    monkeypatch.setattr(choice, "precisions", lambda *_, **__: ["bf16", "fp32"])
+
+
+@pytest.mark.usefixtures("half_by_default")
+def test_half_precision_keeps_boxes_in_float32(checkpoint):
+    detector = frcnn.load(
+        checkpoint, device="cpu", engine="torch", precision="bf16", short_side=192
+    )
+    assert {x.dtype for x in detector.engine.trunk(torch.zeros(1, 64, 64, 3))} == {torch.float32}
+    rows = torch.tensor(rows_of(detector.detect(CAT, score_threshold=0.05)))
+    assert len(rows)
+    assert rows.isfinite().all()
+
+
+@pytest.mark.usefixtures("half_by_default")
+def test_half_precision_that_loses_the_answers_is_not_chosen(state, tmp_path, caplog):
+    # Two huge terms that cancel in fp32 swallow the signal in bf16.
+    lateral = "backbone.fpn.inner_blocks.{}.0.bias".format
+    fragile = state | {lateral(0): state[lateral(0)] - 3000, lateral(1): state[lateral(1)] + 3000}
+    torch.save(fragile, path := tmp_path / "fragile.pth")
+    assert frcnn.load(path, device="cpu", engine="torch").engine.precision == "fp32"
+    assert "using fp32" in caplog.text

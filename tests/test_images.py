@@ -1,0 +1,147 @@
+"""However a photograph was saved, the network sees what a viewer shows."""
+
+import io
+
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+from frcnn.model import images
+from frcnn.model.errors import ImageError, ImageTooLargeError, UnsupportedImageError
+from frcnn.model.images import find_images, read_picture
+from frcnn.model.spec import Resize
+from tests.support import COFFEE, assert_same_objects, encoded
+
+PHOTO = Image.open(io.BytesIO(COFFEE.read_bytes())).convert("RGB")
+GREY = np.array(PHOTO.convert("L"))
+LOSSY = {"JPEG": {"quality": 95}, "WEBP": {"quality": 95}, "AVIF": {"quality": 90, "speed": 10}}
+
+
+def difference(data, expected):
+    pixels = np.array(read_picture(data).pixels, float)
+    return np.abs(pixels - np.array(expected.convert("RGB"))).mean()
+
+
+def stored_with_orientation(image, orientation, form):
+    """Turned so that Pillow's own `exif_transpose` would bring it upright."""
+    undo, exif = image.copy(), Image.Exif()
+    undo.getexif()[274] = {6: 8, 8: 6}.get(orientation, orientation)
+    exif[274] = orientation
+    stored = Image.fromarray(np.array(ImageOps.exif_transpose(undo)))
+    return encoded(stored, form, exif=exif, **LOSSY.get(form, {}))
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("form", ["JPEG", "PNG", "WEBP", "AVIF", "TIFF"])
+def test_orientation_is_applied_exactly_once(detector, form, orientation):
+    data = stored_with_orientation(PHOTO, orientation, form)
+    assert read_picture(data).size == (400, 600)
+    assert difference(data, PHOTO) < 3
+    assert_same_objects(detector.detect(data), detector.detect(COFFEE))
+
+
+@pytest.mark.parametrize(
+    ("form", "mode"),
+    [
+        *(("JPEG", mode) for mode in ("CMYK", "L")),
+        *(("PNG", mode) for mode in ("RGBA", "P", "L", "LA", "1")),
+        *(("TIFF", mode) for mode in ("CMYK", "RGBA", "P", "YCbCr")),
+        *(("BMP", mode) for mode in ("RGB", "P")),
+        ("GIF", "P"),
+    ],
+)
+def test_every_mode_is_read_as_its_rgb_rendering(detector, form, mode):
+    image = PHOTO.quantize() if mode == "P" else PHOTO.convert(mode)
+    data = encoded(
+        image,
+        form,
+        **LOSSY.get(form, {}),
+        **({"compression": "tiff_lzw"} if mode == "YCbCr" else {}),
+    )
+    assert difference(data, image) < 3
+    if mode != "1":
+        assert_same_objects(detector.detect(data), detector.detect(image.convert("RGB")))
+
+
+@pytest.mark.parametrize(
+    ("form", "dtype", "peak"),
+    [
+        ("PNG", "<u2", 65535),
+        ("PNG", "<u2", 4095),
+        ("TIFF", ">u2", 65535),
+        ("TIFF", "<u2", 1023),
+        ("TIFF", "<i4", 65535),
+        ("TIFF", "<f4", 1),
+        ("TIFF", "<f4", 255),
+    ],
+)
+def test_deep_greyscale_is_scaled_to_8_bits(form, dtype, peak):
+    deep = Image.fromarray((GREY / 255 * peak).astype(dtype))
+    assert difference(encoded(deep, form), Image.fromarray(GREY)) < 0.5
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA"])
+def test_hidden_pixels_are_white_and_detect_nothing(detector, mode):
+    hidden = PHOTO.convert(mode)
+    hidden.putalpha(0)
+    assert difference(encoded(hidden), Image.new("RGB", PHOTO.size, "white")) == 0
+    assert detector.detect(encoded(hidden)).detections == []
+
+
+@pytest.mark.parametrize("form", ["MPO", "GIF", "WEBP", "PNG", "TIFF"])
+def test_only_the_first_frame_counts(form):
+    data = encoded(PHOTO, form, save_all=True, append_images=[ImageOps.invert(PHOTO)])
+    assert difference(data, PHOTO) < 6
+
+
+@pytest.mark.parametrize("kept", [0.01, 0.5, 0.98])
+@pytest.mark.parametrize(
+    "form", ["JPEG", "progressive", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF"]
+)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_cut_off_file_is_refused(form, kept):
+    options = {"progressive": True} if form == "progressive" else LOSSY.get(form, {})
+    data = encoded(PHOTO, form.replace("progressive", "JPEG"), **options)
+    with pytest.raises(ImageError):
+        read_picture(data[: int(kept * len(data))])
+
+
+@pytest.mark.parametrize("form", ["PPM", "EPS", "PCX", "ICO", "TGA"])
+def test_no_other_decoder_is_reachable(form):
+    with pytest.raises(UnsupportedImageError, match="JPEG, PNG"):
+        read_picture(encoded(PHOTO, form))
+
+
+def test_the_pixel_limit_holds_before_decoding():
+    with pytest.raises(ImageTooLargeError, match="600×400"):
+        read_picture(encoded(PHOTO)[:100], max_pixels=239_999)
+
+
+def test_broken_exif_is_ignored():
+    assert difference(encoded(PHOTO, "PNG", exif=b"Exif\0\0nonsense"), PHOTO) == 0
+
+
+@pytest.mark.parametrize("size", [(4000, 2400), (4001, 2403)])
+def test_a_reduced_jpeg_covers_exactly_the_whole_image(size):
+    large, resize = PHOTO.resize(size), Resize(short_side=300, long_side=600, method="antialiased")
+    picture = read_picture(stored_with_orientation(large, 6, "JPEG"), resize)
+    assert (picture.size, picture.pixels.height) == (size[::-1], 300)
+    assert difference(picture.pixels, large.resize(picture.pixels.size, Image.BILINEAR)) < 1.6
+
+
+def test_every_ordinary_file_is_accepted(shared, detector):
+    files = find_images(shared / "image-files")
+    assert len(files) > 200
+    for file in files:
+        data = file.read_bytes()
+        if file.name == "ultrahdr.jpg":  # Pillow's sample is only headers: it ends at its scan.
+            with pytest.raises(ImageError, match="cut off"):
+                read_picture(data)
+            data = data[: data.rindex(b"\xff\xdb\x00\x43\x00")] + COFFEE.read_bytes()[2:]
+        assert read_picture(data, detector.spec.resize).pixels.mode == "RGB", file
+
+
+def test_heic_without_the_extra_says_what_to_install(monkeypatch):
+    monkeypatch.setattr(images, "FORMATS", [name for name in images.FORMATS if name != "HEIF"])
+    with pytest.raises(UnsupportedImageError, match="`heic` extra"):
+        read_picture(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic")

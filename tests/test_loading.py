@@ -1,0 +1,215 @@
+"""Wrappers, labels, overrides, our own file, and files that must be refused."""
+
+import argparse
+import collections
+import json
+import os
+import pickle
+import re
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+
+from frcnn import ModelError
+from frcnn.weights.catalogue import BUILT_IN
+from frcnn.weights.loading import load_model
+from frcnn.weights.modelfile import write_model
+from frcnn.weights.overrides import Overrides
+
+NAMES = ["RBC", "white cell", "Plättchen"]
+
+
+def prefixed(state, prefix):
+    return {prefix + name: tensor for name, tensor in state.items()}
+
+
+def old_names(state):
+    return {
+        re.sub(r"(_blocks\.\d)\.0|(head\.conv)\.0\.0", r"\1\2", name): tensor
+        for name, tensor in state.items()
+    }
+
+
+def names_of(model):
+    return [category.name for category in model.spec.categories]
+
+
+def assert_same_tensors(model, other):
+    torch.testing.assert_close(dict(model.tensors), dict(other.tensors), rtol=0, atol=0)
+
+
+WRAPPERS = {
+    "reference script": lambda s: {"model": s, "args": argparse.Namespace(lr=0.02), "epoch": 3},
+    "lightning": lambda s: {"state_dict": prefixed(s, "model.") | {"metric.total": torch.ones(1)}},
+    "tutorial": lambda s: {"model_state_dict": s, "losses": np.arange(3.0), "best": np.float64(1)},
+    "data parallel": lambda s: prefixed(s, "module."),
+    "compiled": lambda s: prefixed(s, "module._orig_mod."),
+    "old names": old_names,
+    "parameters": lambda s: {k: torch.nn.Parameter(v, False) for k, v in s.items()},
+    "training objects": lambda s: {
+        "model": s,
+        "history": collections.defaultdict(list, loss=collections.deque([1.0])),
+        "seen": {torch.float16, torch.device("cpu"), range(3)},
+    },
+}
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"_use_new_zipfile_serialization": False}, {"pickle_protocol": 4}]
+)
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+def test_every_wrapper_gives_the_same_model(state, checkpoint, tmp_path, wrapper, options):
+    torch.save(WRAPPERS[wrapper](state), path := tmp_path / "wrapped.ckpt", **options)
+    assert_same_tensors(load_model(path), load_model(checkpoint))
+
+
+def test_a_state_dictionary_in_safetensors(state, checkpoint, tmp_path):
+    save_file(state, path := tmp_path / "model.safetensors")
+    assert_same_tensors(load_model(path), load_model(checkpoint))
+
+
+@pytest.mark.parametrize("plain_pickle", [False, True])
+def test_no_code_from_the_file_runs(state, tmp_path, plain_pickle):
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    path, content = tmp_path / "model.pkl", {"model": state, "hook": MakesAFolder()}
+    if plain_pickle:
+        path.write_bytes(
+            pickle.dumps(content | {"model": {k: v.numpy() for k, v in state.items()}})
+        )
+    else:
+        torch.save(content, path)
+    assert len(load_model(path).spec.classes) == 3
+    assert not (tmp_path / "ran").exists()
+
+
+def test_the_files_own_metadata_is_used_and_flags_beat_it(state, tmp_path, caplog):
+    args = argparse.Namespace(model="fasterrcnn_mobilenet_v3_large_320_fpn")
+    content = {
+        "model_state_dict": state,
+        "args": args,
+        "data": {"CLASSES": ["__background__", *NAMES]},
+    }
+    torch.save(content, path := tmp_path / "best.pth")
+    model = load_model(path)
+    assert (names_of(model), model.spec.resize.short_side) == (NAMES, 320)
+    assert not {"classes", "resize.short_side"} & set(model.assumed)
+    assert "anchors.ratios = (0.5, 1.0, 2.0)" in caplog.text
+
+    (spec := tmp_path / "spec.yaml").write_text(
+        "anchors: {ratios: [1, 2, 3]}\nresize: {short_side: 64}"
+    )
+    model = load_model(path, Overrides(labels="a,b,c", spec=spec, short_side=500))
+    assert (names_of(model), model.spec.resize.short_side) == (["a", "b", "c"], 500)
+    assert model.spec.anchors.ratios == (1, 2, 3)
+    assert "anchors.ratios" not in model.assumed
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("labels.txt", "\n".join(NAMES)),
+        ("labels.txt", "\ufeff" + " \r\n".join(["__background__", *NAMES]) + "\r\n\r\n"),
+        ("labels.names", "\n".join([*NAMES, "background"])),
+        ("labels.json", json.dumps(NAMES)),
+        ("labels.json", json.dumps({"3": NAMES[2], "1": NAMES[0], "2": NAMES[1]})),
+        ("labels.yaml", "".join(f"- {name}\n" for name in NAMES)),
+    ],
+)
+def test_label_files_as_people_save_them(checkpoint, tmp_path, name, text):
+    (tmp_path / name).write_bytes(text.encode())
+    model = load_model(checkpoint, Overrides(labels=str(tmp_path / name)))
+    assert [(c.id, c.name) for c in model.spec.classes] == list(enumerate(NAMES, 1))
+
+
+@pytest.mark.parametrize(
+    ("labels", "count"), [("a,b", 2), ("a,b,c,d", 4), ("__background__,a,b", 2)]
+)
+def test_a_label_list_of_the_wrong_length_gives_both_counts(checkpoint, labels, count):
+    with pytest.raises(ModelError, match=f"{count} labels, but the model has 3 classes"):
+        load_model(checkpoint, Overrides(labels=labels))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("resize: {short_sid: 500}", r"resize\.short_sid"),
+        ("anchors: {ratios: [1]}", "15 anchors in each cell, not 5"),
+        ("pooling: {size: 5}", "do not fit its spec"),
+        ("a: [", "cannot read"),
+    ],
+)
+def test_a_wrong_spec_file_is_refused(checkpoint, tmp_path, text, message):
+    (spec := tmp_path / "spec.yaml").write_text(text)
+    with pytest.raises(ModelError, match=message):
+        load_model(checkpoint, Overrides(spec=spec))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda s: {"fc.weight": torch.ones(2, 2)}, "no Faster R-CNN"),
+        (lambda s: s | {"backbone.attention.weight": torch.ones(2)}, "not supported.*attention"),
+        (
+            lambda s: {k: v for k, v in s.items() if "cls_logits" not in k},
+            "cls_logits.* is missing",
+        ),
+        (lambda s: {k: v for k, v in s.items() if ".fpn." not in k}, "no feature pyramid"),
+        (lambda s: s | {"rpn.head.cls_logits.bias": torch.full((15,), torch.nan)}, "NaN"),
+        (lambda s: prefixed(s, "student.") | prefixed(s, "teacher."), "several detectors"),
+    ],
+)
+def test_an_unsupported_checkpoint_is_refused(state, tmp_path, change, message):
+    torch.save(change(state), path := tmp_path / "other.pth")
+    with pytest.raises(ModelError, match=message):
+        load_model(path)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (lambda whole: whole[: len(whole) // 2], "cut off"),
+        (lambda whole: whole[:9_000_000] + b"flipped" + whole[9_000_007:], "checksum"),
+        (lambda _: b"", "not a .pth"),
+        (lambda _: b"<html>Sign in</html>", "not a .pth"),
+        (lambda _: b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+    ],
+)
+def test_a_damaged_or_foreign_file_is_refused(checkpoint, tmp_path, content, message):
+    (path := tmp_path / "model.pth").write_bytes(content(checkpoint.read_bytes()))
+    with pytest.raises(ModelError, match=message):
+        load_model(path)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_torchscript_is_never_run(tmp_path):
+    torch.jit.trace(torch.nn.ReLU(), torch.ones(1)).save(path := tmp_path / "scripted.pt")
+    with pytest.raises(ModelError, match="TorchScript"):
+        load_model(path)
+
+
+def test_an_unknown_name_lists_the_catalogue():
+    with pytest.raises(ModelError, match="resnet50-lite, resnet50-fpn-v2"):
+        load_model("resnet51")
+
+
+def test_our_file_keeps_everything(tmp_path, checkpoint):
+    for model in (load_model(checkpoint, Overrides(labels=NAMES)), load_model(BUILT_IN)):
+        write_model(model, path := tmp_path / "converted.safetensors")
+        again = load_model(path)
+        assert_same_tensors(again, model)
+        assert (again.spec, again.ranges, again.assumed) == (
+            model.spec,
+            model.ranges,
+            model.assumed,
+        )
+
+
+def test_a_newer_format_asks_for_a_newer_release(tmp_path):
+    save_file({}, path := tmp_path / "new.safetensors", {"frcnn": '{"format_version": 2}'})
+    with pytest.raises(ModelError, match="version 2, which needs a newer"):
+        load_model(path)
