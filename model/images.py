@@ -16,6 +16,8 @@ from frcnn.model.spec import Resize
 from frcnn.model.transform import plan_resize
 
 MAX_PIXELS = 120_000_000
+MAX_SIDE = 65_500
+"""JPEG's own limit. A longer, thinner image would cost far more memory than its pixels."""
 HUGE_PIXELS = 25_000_000
 """Above this, Pillow does the shrinking, which spares several full-size copies."""
 FORMATS = ["JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF"]
@@ -59,9 +61,10 @@ def open_image(data: bytes, max_pixels: int = MAX_PIXELS) -> Image.Image:
             image = Image.open(io.BytesIO(data), formats=FORMATS)
         except UnidentifiedImageError:
             raise UnsupportedImageError(_why_unknown(data)) from None
-    if image.width * image.height > max_pixels:
+    if image.width * image.height > max_pixels or max(image.size) > MAX_SIDE:
         raise ImageTooLargeError(
-            f"the image is {image.width}×{image.height}, over the limit of {max_pixels:,} pixels"
+            f"the image is {image.width}×{image.height}, over the limit of {max_pixels:,} pixels "
+            f"or {MAX_SIDE:,} on a side"
         )
     return image
 

@@ -83,27 +83,30 @@ def with_rounding(stage: nn.Module, ranges: Ranges) -> nn.Module:
     It still computes in floats; an engine reads the rounding as leave to use integers.
     """
     traced = fx.symbolic_trace(copy.deepcopy(stage))
-    round_input = torch.fake_quantize_per_tensor_affine
+    layers = dict(traced.named_modules())
     for node in list(traced.graph.nodes):
         if node.op != "call_module" or node.target not in ranges:
             continue
-        layer, (low, high), source = (
-            traced.get_submodule(node.target),
-            ranges[node.target],
-            node.args[0],
-        )
+        layer = layers[node.target]
         if not parametrize.is_parametrized(layer):
             parametrize.register_parametrization(layer, "weight", _RoundedWeights(layer))
-        if source.target is round_input:
-            continue
-        least, most = (0, 255) if low >= 0 else (-128, 127)
-        with traced.graph.inserting_after(source):
-            scale = max(high, -low, 1e-6) / most
-            rounded = traced.graph.call_function(round_input, (source, scale, 0, least, most))
-        # After a ReLU, shortcuts read the rounded tensor too, so that a whole ResNet stays in
-        # integers. Signed tensors, such as a transformer's residual stream, need their precision.
-        for user in list(source.users) if low >= 0 else [node]:
-            if user is not rounded:
-                user.replace_input_with(source, rounded)
+        # Rounding before a max pool gives the same values, and the pool runs in integers too.
+        after_pool = isinstance(layers.get(node.args[0].target), nn.MaxPool2d)
+        _round_input(node.args[0] if after_pool else node, *ranges[node.target])
     traced.recompile()
     return traced
+
+
+def _round_input(node: fx.Node, low: float, high: float) -> None:
+    (source,), operation = node.all_input_nodes, torch.fake_quantize_per_tensor_affine
+    if source.target is operation:
+        return
+    least, most = (0, 255) if low >= 0 else (-128, 127)
+    with node.graph.inserting_after(source):
+        scale = max(high, -low, 1e-6) / most
+        rounded = node.graph.call_function(operation, (source, scale, 0, least, most))
+    # After a ReLU, shortcuts read the rounded tensor too, so that a whole ResNet stays in
+    # integers. Signed tensors, such as a transformer's residual stream, need their precision.
+    for user in list(source.users) if low >= 0 else [node]:
+        if user is not rounded:
+            user.replace_input_with(source, rounded)

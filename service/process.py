@@ -2,10 +2,14 @@
 
 import warnings
 
+import torch
 from PIL import Image
+
+from frcnn.model.engines.hardware import cores
 
 
 def prepare_process() -> None:
     """For a process whose only job is to run frcnn."""
     Image.MAX_IMAGE_PIXELS = None  # Our own limit, which a flag can raise, takes its place.
     warnings.filterwarnings("ignore", module="PIL")
+    torch.set_num_threads(min(torch.get_num_threads(), cores()))  # torch does not see quotas.

@@ -54,7 +54,6 @@ async def draw_detections(request: Request, options: QueryOptions, service: TheS
         result, jpeg = service.detect(image, options, timed), io.BytesIO()
         with service.memory_for(image), timed("draw"):
             canvas = draw(read_picture(image, max_pixels=service.max_pixels).pixels, result)
-            canvas.thumbnail((65_500, 65_500))  # JPEG's limit.
             canvas.save(jpeg, "JPEG", quality=90)
         return jpeg.getvalue()
 

@@ -10,7 +10,7 @@ from frcnn.model.images import MAX_PIXELS
 MEGA = 1_000_000
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, config={"extra": "forbid"})
 class Settings:
     """Limits and access."""
 

@@ -1,11 +1,14 @@
 """Choosing an engine and a precision."""
 
+import os
+
 import pytest
 import torch
 
 import frcnn
 from frcnn.model.engines import choice
 from frcnn.model.engines.base import CPU
+from frcnn.model.engines.hardware import cores
 from tests.support import CAT, rows_of
 
 
@@ -58,3 +61,15 @@ def test_half_precision_that_loses_the_answers_is_not_chosen(state, tmp_path, ca
     torch.save(fragile, path := tmp_path / "fragile.pth")
     assert frcnn.load(path, device="cpu", engine="torch").engine.precision == "fp32"
     assert "using fp32" in caplog.text
+
+
+def test_threads_follow_the_cpus_that_the_process_may_use(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"num_physical_cores": 64})
+    monkeypatch.setattr(os, "cpu_count", lambda: 128)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {3}, raising=False)
+    assert cores() == 1
+
+
+def test_a_misspelt_keyword_is_an_error():
+    with pytest.raises(ValueError, match="precison"):
+        frcnn.load(precison="fp32")

@@ -145,3 +145,8 @@ def test_heic_without_the_extra_says_what_to_install(monkeypatch):
     monkeypatch.setattr(images, "FORMATS", [name for name in images.FORMATS if name != "HEIF"])
     with pytest.raises(UnsupportedImageError, match="`heic` extra"):
         read_picture(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic")
+
+
+def test_an_absurdly_long_image_is_refused():
+    with pytest.raises(ImageTooLargeError, match="on a side"):
+        read_picture(encoded(Image.new("1", (1, 1_000_000))))

@@ -1,11 +1,13 @@
 """What tensors cannot tell, and how a file's metadata or a user supplies it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import yaml
+from pydantic import NonNegativeFloat
+from pydantic.dataclasses import dataclass
 
 from frcnn.model.errors import ModelError, explain
 from frcnn.model.model import Model
@@ -24,7 +26,7 @@ UNKNOWABLE = (
 """The fields of a spec that an importer has to assume, until something states them."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, config={"extra": "forbid"})
 class Overrides:
     """A user's word on a model. It beats the file's metadata and the family's defaults."""
 
@@ -38,7 +40,7 @@ class Overrides:
     """The side that images are resized to."""
     long_side: int | None = None
     """The limit on the longer side."""
-    batch_norm_epsilon: float | None = None
+    batch_norm_epsilon: NonNegativeFloat | None = None
     """For torchvision checkpoints. Default: 1e-5."""
 
     def apply(self, model: Model) -> Model:

@@ -24,7 +24,7 @@ MAX_DRIFT = 0.05
 """The relative error in any dense output above which half precision is not chosen."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, config={"extra": "forbid"})
 class Runtime:
     """Where and how a model runs."""
 

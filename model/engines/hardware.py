@@ -8,7 +8,7 @@ from frcnn.model.errors import ModelError
 
 def cores() -> int:
     """The physical cores that this process may use, within its affinity and container quota."""
-    return int(min(joblib.cpu_count(), joblib.cpu_count(only_physical_cores=True)))
+    return int(min(joblib.cpu_count(), torch.cpu.get_capabilities()["num_physical_cores"]))
 
 
 def has_bf16(device: torch.device) -> bool:

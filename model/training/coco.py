@@ -21,7 +21,7 @@ class _Annotation(BaseModel):
     iscrowd: bool = False
 
 
-class _Category(BaseModel):
+class _Category(BaseModel, str_strip_whitespace=True):
     id: int
     name: str
 
