@@ -46,6 +46,9 @@ class Architecture(Frozen):
     head_convs: tuple[PositiveInt, ...] = ()
     head_widths: tuple[PositiveInt, ...] = Field((1024, 1024), min_length=1)
     class_agnostic: bool = Field(False, description="One box regression for all classes.")
+    split_scores: bool = Field(
+        False, description="The background's logit alone says whether; the others, only which."
+    )
 
     @property
     def strides(self) -> tuple[int, ...]:

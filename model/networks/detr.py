@@ -29,23 +29,34 @@ def sine_positions(feature: Tensor) -> Tensor:
 torch.fx.wrap("sine_positions")
 
 
-class EncoderLayer(nn.Module):
-    """Self-attention with positions added to queries and keys, then a two-layer perceptron."""
+class Attention(nn.Module):
+    """Adds to each of the (B, T, 256) `tokens` what its query finds, and normalises."""
 
     def __init__(self) -> None:
         super().__init__()
         self.query, self.key, self.value, self.output = (nn.Linear(WIDTH, WIDTH) for _ in range(4))
-        self.expand, self.contract = nn.Linear(WIDTH, 2048), nn.Linear(2048, WIDTH)
-        self.attention_norm, self.final_norm = nn.LayerNorm(WIDTH), nn.LayerNorm(WIDTH)
+        self.attention_norm = nn.LayerNorm(WIDTH)
 
-    def forward(self, tokens: Tensor, positions: Tensor) -> Tensor:
-        placed = tokens + positions
+    def forward(self, tokens: Tensor, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         query, key, value = (
             x.reshape(x.shape[0], -1, HEADS, WIDTH // HEADS).transpose(1, 2)
-            for x in (self.query(placed), self.key(placed), self.value(tokens))
+            for x in (self.query(queries), self.key(keys), self.value(values))
         )
-        attended = functional.scaled_dot_product_attention(query, key, value)
-        tokens = self.attention_norm(tokens + self.output(attended.transpose(1, 2).flatten(2)))
+        found = functional.scaled_dot_product_attention(query, key, value)
+        result: Tensor = self.attention_norm(tokens + self.output(found.transpose(1, 2).flatten(2)))
+        return result
+
+
+class EncoderLayer(Attention):
+    """Attention, then a two-layer perceptron."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.expand, self.contract = nn.Linear(WIDTH, 2048), nn.Linear(2048, WIDTH)
+        self.final_norm = nn.LayerNorm(WIDTH)
+
+    def forward(self, tokens: Tensor, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        tokens = super().forward(tokens, queries, keys, values)
         encoded: Tensor = self.final_norm(tokens + self.contract(self.expand(tokens).relu()))
         return encoded
 
@@ -66,7 +77,8 @@ class Detr(nn.Module):
         embedded = self.embed(c5)
         tokens, positions = embedded.flatten(2).transpose(1, 2), sine_positions(embedded)
         for layer in self.encoder:
-            tokens = layer(tokens, positions)
+            placed = tokens + positions
+            tokens = layer(tokens, placed, placed, tokens)
         return [c3, c4, c5, tokens.transpose(1, 2).reshape(embedded.shape)]
 
 
@@ -86,7 +98,9 @@ class WhitenedDetr(nn.Module):
         )
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
-        c3, c4, c5, encoded = (
-            whiten(x) for whiten, x in zip(self.whiten, self.detr(pixels), strict=True)
-        )
+        return self.whitened(self.detr(pixels))
+
+    def whitened(self, maps: list[Tensor]) -> list[Tensor]:
+        """The rest of `forward`, given DETR's maps."""
+        c3, c4, c5, encoded = (whiten(x) for whiten, x in zip(self.whiten, maps, strict=True))
         return [c3, c4, torch.cat([c5, encoded], 1)]

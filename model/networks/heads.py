@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
+import torch
 from torch import Tensor, nn
 
 from frcnn.model.networks.layers import conv
@@ -41,7 +42,7 @@ class BoxHead(nn.Module):
         self.hidden = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(widths))
         self.scores = nn.Linear(widths[-1], 1 + classes)
         self.deltas = nn.Linear(widths[-1], 4 if shape.class_agnostic else 4 * classes)
-        self.has_context = bool(context_channels)
+        self.split_scores, self.has_context = shape.split_scores, bool(context_channels)
         if self.has_context:
             self.context_hidden = nn.Linear(sum(context_channels), widths[1])
             self.context_scores = nn.Linear(sum(context_channels), 1 + classes)
@@ -61,4 +62,6 @@ class BoxHead(nn.Module):
         scores = self.scores(x)
         if self.has_context:
             scores = scores + self.context_scores(context)
+        if self.split_scores:
+            scores = torch.cat([scores[:, :1], scores[:, 1:].log_softmax(1)], 1)
         return [scores, self.deltas(x)]

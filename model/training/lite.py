@@ -1,6 +1,5 @@
 """The starting point of `resnet50-lite`: its spec, and all of it that is fitted in closed form."""
 
-import math
 from collections.abc import Iterable, Mapping
 
 import torch
@@ -17,7 +16,11 @@ def lite_spec(classes: Iterable[Category]) -> Spec:
     """`resnet50-lite` for these classes."""
     return Spec(
         architecture=Architecture(
-            backbone="detr", channels=96, head_widths=(512, 512), class_agnostic=True
+            backbone="detr",
+            channels=96,
+            head_widths=(512, 512),
+            class_agnostic=True,
+            split_scores=True,
         ),
         resize=Resize(short_side=608, long_side=1024, method="antialiased"),
         anchors=Anchors(sizes=((28, 52), (80, 124), (180, 256), (360, 512)), offset=0.5),
@@ -38,7 +41,7 @@ def untrained_lite(spec: Spec, detr: Mapping[str, Tensor], inputs: Iterable[Tens
     for layer in (rpn.scores, rpn.deltas, head.scores, head.context_scores, head.deltas):
         nn.init.normal_(layer.weight, std=0.002)
     rpn.scores.get_parameter("bias").fill_(-4.5)
-    head.scores.bias[0] = math.log(3 * len(spec.classes))
+    head.scores.bias[0] = 1
     network.load_state_dict(detr, strict=False)
 
     backbone = network.trunk.backbone

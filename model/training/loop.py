@@ -11,26 +11,25 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from tqdm import tqdm
 
 from frcnn.model.cache import replacing
 from frcnn.model.detector import Detector
-from frcnn.model.engines.base import CPU, Engine, Stage
-from frcnn.model.engines.choice import precisions
+from frcnn.model.engines.base import CPU, Engine
 from frcnn.model.engines.hardware import cores, has_bf16
-from frcnn.model.engines.openvino import openvino_stage
-from frcnn.model.engines.pytorch import torch_stage
 from frcnn.model.model import Model
 from frcnn.model.networks.detr import PUBLISHED
 from frcnn.model.networks.network import Maps
-from frcnn.model.quantize import ranges_under
 from frcnn.model.training.datasets import Dataset, Sample
 from frcnn.model.training.evaluation import Scores, evaluate
+from frcnn.model.training.frozen import frozen_stage
 from frcnn.model.training.losses import head_loss, rpn_loss
 from frcnn.model.training.optimizer import Optimizer
+from frcnn.model.training.teacher import Advice, Teacher
 from frcnn.model.training.views import View, random_view, schedule
 
 STEPS_PER_UPDATE = 4
@@ -39,26 +38,21 @@ PREFETCH = 16
 VALIDATIONS = 4
 CHECKPOINT_SECONDS = 60
 
-Lesson = tuple[View, list[Tensor]]
-"""A view, and the backbone's maps of it in bfloat16."""
 
+class Lesson(NamedTuple):
+    """A view, the backbone's maps of it in bfloat16, and any advice on it."""
 
-class _FrozenPart(nn.Module):
-    """The backbone as a stage of its own."""
-
-    def __init__(self, backbone: nn.Module):
-        super().__init__()
-        self.backbone = backbone
-
-    def forward(self, pixels: Tensor) -> list[Tensor]:
-        maps: list[Tensor] = self.backbone(pixels.permute(0, 3, 1, 2))
-        return maps
+    view: View
+    maps: list[Tensor]
+    advice: Advice | None
 
 
 class Trainer:
     """Trains all of a model that lies above its backbone."""
 
-    def __init__(self, start: Model, device: torch.device, checkpoint: Path):
+    def __init__(
+        self, start: Model, teacher: Teacher | None, device: torch.device, checkpoint: Path
+    ):
         """Carries on from `checkpoint`, if a stopped run left one."""
         self.start, self.device, self.checkpoint = start, device, checkpoint
         self.network = start.network()
@@ -66,16 +60,8 @@ class Trainer:
         self.network.load_state_dict(saved.get("tensors", {}), strict=False)
         self.done: int = saved.get("step", 0)
         self.threads = max(1, cores() // 2)
-        frozen, ranges = (
-            _FrozenPart(self.network.trunk.backbone),
-            ranges_under("trunk", start.ranges),
-        )
-        precision = precisions(device, device == CPU, calibrated=True)[0]
-        self.backbone: Stage = (
-            openvino_stage(frozen, ranges, precision, self.threads)
-            if device == CPU
-            else torch_stage(frozen, device, precision)
-        )
+        self.taught = teacher is not None
+        self.frozen = frozen_stage(start, teacher, device, self.threads)
         for part in (self.network.trunk.pyramid, self.network.trunk.rpn, self.network.head):
             part.requires_grad_(True).to(device).to(memory_format=torch.channels_last)
         self.optimizer = Optimizer(self.network)
@@ -115,9 +101,10 @@ class Trainer:
     def _lessons(self, order: list[Sample], done: int) -> Iterator[Lesson]:
         def prepare(step: int) -> Lesson:
             pixels, view = random_view(order[step], self.start.spec, random.Random(step))
-            maps = self.backbone(pixels)
+            maps, answers = self._run_frozen(pixels)
             compact = [x.to(torch.bfloat16, memory_format=torch.channels_last) for x in maps]
-            return view.to(self.device), compact
+            advice = Advice.of(answers, view.info) if answers else None
+            return Lesson(view.to(self.device), compact, advice)
 
         pending: deque[Future[Lesson]] = deque()
         with ThreadPoolExecutor(1) as thread:
@@ -127,19 +114,25 @@ class Trainer:
                     yield pending.popleft().result()
             yield from (future.result() for future in pending)
 
-    def _learn(self, view: View, backbone_maps: list[Tensor]) -> float:
+    def _run_frozen(self, pixels: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        outputs = list(self.frozen(pixels))
+        end = len(outputs) - self.taught * len(Advice._fields)
+        return outputs[:end], outputs[end:]
+
+    def _learn(self, view: View, backbone_maps: list[Tensor], advice: Advice | None) -> float:
         spec, bf16 = self.start.spec, has_bf16(self.device)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=bf16):
             inputs = backbone_maps if bf16 else [x.float() for x in backbone_maps]
             outputs = self.network.trunk.above_backbone(inputs)
             maps = Maps.of([x.float() for x in outputs], spec.architecture)
-            loss = rpn_loss(maps, view, spec) + head_loss(self.network.head, maps, view, spec)
+            loss = rpn_loss(maps, view, spec)
+            loss = loss + head_loss(self.network.head, maps, view, spec, advice)
         torch.autograd.backward(loss / (2 * STEPS_PER_UPDATE))
         return loss.item()
 
     def _validate(self, validation: Dataset) -> Scores:
         def trunk(pixels: Tensor) -> list[Tensor]:
-            return self.network.trunk.above_backbone(list(self.backbone(pixels)))
+            return self.network.trunk.above_backbone(self._run_frozen(pixels)[0])
 
         engine = Engine("training", self.device, "fp32", trunk, self.network.head)
         return evaluate(Detector(self.start, engine), validation)

@@ -17,6 +17,7 @@ from frcnn.model.pooling import pool_regions
 from frcnn.model.proposals import propose
 from frcnn.model.spec import DeltaWeights, Spec
 from frcnn.model.training.targets import NEGATIVE, inside_any, match_anchors, sample_regions
+from frcnn.model.training.teacher import Advice
 from frcnn.model.training.views import View
 
 MIN_POSITIVES = 24
@@ -54,7 +55,7 @@ def rpn_loss(maps: Maps, view: View, spec: Spec) -> Tensor:
     return (focal + 0.5 * box_loss) / max(len(iou), 2 * MIN_POSITIVES)
 
 
-def head_loss(head: BoxHead, maps: Maps, view: View, spec: Spec) -> Tensor:
+def head_loss(head: BoxHead, maps: Maps, view: View, spec: Spec, advice: Advice | None) -> Tensor:
     """Cross-entropy over sampled regions, plus the box loss of the positive ones."""
     with torch.no_grad():
         proposals, _ = propose(maps.objectness, maps.deltas, view.info, spec)
@@ -73,7 +74,20 @@ def head_loss(head: BoxHead, maps: Maps, view: View, spec: Spec) -> Tensor:
     targets[positives, 1 + slots] = ((iou - 0.35) / 0.5).clamp(0, 1)
     targets[:, 0] = 1 - targets.sum(1)
     entropy = functional.cross_entropy(logits, targets, reduction="sum")
+    if advice:
+        entropy = entropy + 2 * _distillation(logits[:, 1:], regions, advice)
     return entropy / 64 + box_loss / max(len(iou), MIN_POSITIVES)
+
+
+def _distillation(logits: Tensor, regions: Tensor, advice: Advice) -> Tensor:
+    """How far each region's softened class scores lie from the teacher's for the same object.
+
+    They say how much a dog looks like a bear, so every photograph teaches the rare classes too.
+    """
+    iou = box_iou(regions, advice.boxes)
+    fit, query = ((iou > 0.5) * iou * advice.scores**0.25).max(1)
+    ours, theirs = ((x[fit > 0] / 3).log_softmax(1) for x in (logits, advice.logits[query]))
+    return functional.kl_div(ours, theirs, reduction="sum", log_target=True)
 
 
 def _box_loss(

@@ -1,5 +1,6 @@
 """The stream of training views: which photograph comes next, and how it is varied."""
 
+import math
 import random
 from collections import Counter
 from dataclasses import dataclass
@@ -34,18 +35,24 @@ class View:
         return View(self.info, *(x.to(device) for x in (self.boxes, self.slots, self.crowds)))
 
 
+def rarities(samples: list[Sample], among: list[Sample]) -> list[float]:
+    """For each sample, the factor by which its rarest class falls short of `RARE_SHARE`."""
+
+    def present(sample: Sample) -> set[int]:
+        return set(sample.slots[~sample.crowd].tolist())
+
+    counts = Counter(slot for sample in among for slot in present(sample))
+    fewest = (min((counts[slot] for slot in present(s)), default=math.inf) for s in samples)
+    return [RARE_SHARE * len(among) / max(count, 1) for count in fewest]
+
+
 def schedule(samples: list[Sample], steps: int, seed: int) -> list[Sample]:
     """A photograph for each step, in shuffled epochs that repeat those with rare classes.
 
-    The repeat factor is LVIS's: the square root of how far a class falls short of `RARE_SHARE`.
+    The repeat factor is LVIS's: the square root of the rarity.
     """
     rng = random.Random(seed)
-    present = [set(sample.slots.tolist()) for sample in samples]
-    counts = Counter(slot for slots in present for slot in slots)
-    factors = [
-        max([1.0, *((RARE_SHARE * len(samples) / counts[slot]) ** 0.5 for slot in slots)])
-        for slots in present
-    ]
+    factors = [max(1, rarity) ** 0.5 for rarity in rarities(samples, among=samples)]
     order: list[Sample] = []
     while len(order) < steps:
         pairs = zip(samples, factors, strict=True)

@@ -1,0 +1,39 @@
+"""The part of a network that training leaves alone, run in the precision that it will serve in."""
+
+import torch
+from torch import Tensor, nn
+
+from frcnn.model.engines.base import CPU, Stage
+from frcnn.model.engines.choice import precisions
+from frcnn.model.engines.openvino import openvino_stage
+from frcnn.model.engines.pytorch import torch_stage
+from frcnn.model.model import Model
+from frcnn.model.networks.detr import WhitenedDetr
+from frcnn.model.quantize import ranges_under
+from frcnn.model.training.teacher import Teacher
+
+
+class _Frozen(nn.Module):
+    def __init__(self, backbone: nn.Module, teacher: Teacher | None):
+        super().__init__()
+        self.backbone, self.teacher = backbone, teacher
+
+    def forward(self, pixels: Tensor) -> list[Tensor]:
+        pixels = pixels.permute(0, 3, 1, 2)
+        if self.teacher is None:
+            maps: list[Tensor] = self.backbone(pixels)
+            return maps
+        assert isinstance(self.backbone, WhitenedDetr)
+        maps = self.backbone.detr(pixels)
+        return [*self.backbone.whitened(maps), *self.teacher(maps[-1])]
+
+
+def frozen_stage(
+    model: Model, teacher: Teacher | None, device: torch.device, threads: int
+) -> Stage:
+    """Pixels to the backbone's maps, followed by the teacher's outputs if there is one."""
+    frozen = _Frozen(model.network().trunk.backbone, teacher)
+    precision = precisions(device, device == CPU, calibrated=True)[0]
+    if device == CPU:
+        return openvino_stage(frozen, ranges_under("trunk", model.ranges), precision, threads)
+    return torch_stage(frozen, device, precision)
