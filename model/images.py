@@ -97,11 +97,20 @@ def read_picture(
             pixels = pixels.resize(target, Image.Resampling.BILINEAR, draft[1])
         if shrink_for and pixels.width * pixels.height > HUGE_PIXELS:
             pixels = pixels.resize(target, Image.Resampling.BILINEAR, reducing_gap=3)
-        orientation = _orientation(image)
+        orientation = orientation_of(image)
     if orientation in UPRIGHT:
         pixels = pixels.transpose(UPRIGHT[orientation])
         pixels.info.clear()  # Or a later reader would turn it again.
     return Picture(pixels, size if orientation in (5, 6, 7, 8) else size[::-1])
+
+
+def orientation_of(image: Image.Image) -> int:
+    """EXIF's number, from 1 to 8. Ask a TIFF after loading, when Pillow has turned it itself."""
+    try:
+        orientation = image.getexif().get(ExifTags.Base.Orientation)
+    except (SyntaxError, ValueError, struct.error):  # Viewers ignore broken EXIF too.
+        return 1
+    return orientation if orientation in UPRIGHT else 1
 
 
 def find_images(folder: Path) -> list[Path]:
@@ -129,14 +138,6 @@ def _why_unknown(data: bytes) -> str:
     if data[4:11] in HEIF_BRANDS and "HEIF" not in FORMATS:
         return "this is a HEIC image: install frcnn-serve with its `heic` extra to read it"
     return f"this is not an image in a supported format ({', '.join(FORMATS)}), or it is damaged"
-
-
-def _orientation(image: Image.Image) -> int | None:
-    """Asked after loading, by when Pillow has turned a TIFF itself and dropped the tag."""
-    try:
-        return image.getexif().get(ExifTags.Base.Orientation)
-    except (SyntaxError, ValueError, struct.error):  # Viewers ignore broken EXIF too.
-        return None
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

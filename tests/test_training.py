@@ -2,22 +2,31 @@
 
 import json
 import random
+import re
 
 import pytest
 import torch
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import frcnn
+from frcnn.model.devices import CPU
 from frcnn.model.errors import DataError
-from frcnn.model.spec import Resize
-from frcnn.model.training import lite, loop, run
+from frcnn.model.results import Detection
+from frcnn.model.spec import Category
+from frcnn.model.training import lite, loop
 from frcnn.model.training.evaluation import evaluate, score
 from frcnn.model.training.formats import read_dataset
+from frcnn.model.training.frozen import frozen_stage
+from frcnn.model.training.teacher import label
 from frcnn.model.training.views import random_view
 from frcnn.service.cli.main import app
+from frcnn.weights.backbones import detr_teacher
+from frcnn.weights.loading import load_model
+from tests.support import CAT
 
+SMALL = ["--short-side=128", "--device=cpu"]
 COLOURS = {3: "red", 7: "blue"}
 
 
@@ -73,10 +82,6 @@ def test_boxes_follow_their_objects_through_every_view(squares, seed):
 
 
 def test_training_survives_a_kill_and_learns_a_tiny_dataset(squares, tmp_path, monkeypatch):
-    small = Resize(short_side=128, long_side=192, method="antialiased")
-    monkeypatch.setattr(
-        run, "lite_spec", lambda c: lite.lite_spec(c).model_copy(update={"resize": small})
-    )
     updates, update = [], loop.Optimizer.update
 
     def killed_once(optimizer, progress):
@@ -88,7 +93,7 @@ def test_training_survives_a_kill_and_learns_a_tiny_dataset(squares, tmp_path, m
 
     monkeypatch.setattr(loop.Optimizer, "update", killed_once)
     out = tmp_path / "squares.safetensors"
-    command = ["train", f"--data={squares}", f"--out={out}", "--steps=160", "--device=cpu"]
+    command = ["train", f"--data={squares}", f"--out={out}", "--steps=160", *SMALL]
     with pytest.raises(SystemExit):
         app(command)
     app(command)
@@ -97,6 +102,67 @@ def test_training_survives_a_kill_and_learns_a_tiny_dataset(squares, tmp_path, m
     trained = frcnn.load(out, device="cpu", engine="torch")
     assert [(c.id, c.name) for c in trained.spec.categories] == list(COLOURS.items())
     assert evaluate(trained, read_dataset(squares)).ap50 > 90
+
+
+def test_the_classic_network_learns_and_eval_reports_on_it(squares, tmp_path, capsys):
+    out, report = tmp_path / "zf.safetensors", tmp_path / "report"
+    app(["train", f"--data={squares}", f"--out={out}", "--arch=zf", "--steps=160", *SMALL])
+    app(["eval", f"--data={squares}", f"--model={out}", f"--report={report}", "--device=cpu"])
+    printed = capsys.readouterr().out
+    assert float(re.findall(r"AP50 ([\d.]+)", printed)[-1]) > 80
+    assert "Suggested score_threshold=0." in printed
+    assert {path.name for path in report.iterdir()} == {"precision-recall.png", "worst-misses.jpg"}
+
+
+def test_the_suggested_threshold_has_the_best_f1(squares):
+    dataset = read_dataset(squares)
+
+    def guess(box, slot, score_):
+        corners = dict(zip(("xmin", "ymin", "xmax", "ymax"), box, strict=True))
+        return Detection(label=dataset.categories[slot].name, class_id=0, score=score_, box=corners)
+
+    found = [
+        [guess(box, slot, 0.605) for box, slot in zip(s.boxes.tolist(), s.slots, strict=True)]
+        for s in dataset.samples
+    ]
+    found[0] = [guess((0, 0, 9, 9), 0, 0.9), *[guess((0, 0, 9, 9), 0, 0.595)] * 5]
+    found[1][0].score = 0.1
+    scores = score(found, dataset)
+    assert (scores.threshold, scores.precision) == (0.6, pytest.approx(100 * 13 / 14))
+    assert [(m.image, m.missed) for m in scores.mistakes] == [(1, True), (0, False)]
+
+
+@pytest.mark.parametrize("tool_ignores_exif", [False, True])
+def test_boxes_land_on_their_objects_in_turned_photographs(tmp_path, tool_ignores_exif):
+    stored = Image.new("L", (96, 64))
+    stored.paste(255, (8, 16, 40, 32))
+    for turn in range(1, 9):
+        (exif := Image.Exif())[274] = turn
+        stored.save(path := tmp_path / f"{turn}.jpg", exif=exif, quality=100)
+        with Image.open(path) as file:
+            shown = ImageOps.exif_transpose(file)
+        seen = stored if tool_ignores_exif else shown
+        tags = zip(("xmin", "ymin", "xmax", "ymax"), seen.getbbox(), strict=True)
+        path.with_suffix(".xml").write_text(
+            f"<annotation><size><width>{seen.width}</width><height>{seen.height}</height></size>"
+            f"<object><name>a</name><bndbox>{''.join(f'<{t}>{v}</{t}>' for t, v in tags)}</bndbox>"
+            "</object></annotation>"
+        )
+    for sample in read_dataset(tmp_path).samples:
+        assert sample.boxes.tolist() == [list(sample.load().getbbox())]
+    stored.resize((48, 32)).save(tmp_path / "1.jpg")
+    with pytest.raises(DataError, match="48×32, but it was labelled at 96×64"):
+        read_dataset(tmp_path)
+
+
+def test_the_teacher_labels_a_photograph():
+    model = load_model("resnet50-lite")
+    stage = frozen_stage(model, detr_teacher(model.spec.categories), CPU, threads=2)
+    sample = label(CAT, stage, model.spec)
+    (cat,) = (sample.slots == [c.name for c in model.spec.categories].index("cat")).nonzero()
+    assert sample.boxes[cat[0]].tolist() == pytest.approx([0, 0, 430, 300], abs=35)
+    with pytest.raises(DataError, match="'RBC' is not one"):
+        detr_teacher([Category(id=1, name="RBC")])
 
 
 def test_accuracy_through_http_as_pycocotools_scores_it(shared, client):

@@ -15,6 +15,12 @@ DETR = Download(
     "830f5e2eeaada8c8c8281779dcc8ab12833972eb8514ed0a35be6c1d4420ad81",
     "detr-resnet-50.safetensors",
 )
+VGG16 = Download(
+    "https://huggingface.co/timm/vgg16.tv_in1k/resolve/"
+    "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f/model.safetensors",
+    "57b026918159a6bf9faf8405c3a551903768e7138989d9c6224a14227203fad8",
+    "vgg16.tv_in1k.safetensors",
+)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file
 
 from frcnn.model.detector import Detector
-from frcnn.model.engines.base import CPU
+from frcnn.model.devices import CPU
 from frcnn.model.engines.choice import Runtime, build_engine
 from frcnn.model.errors import ModelError, explain
 from frcnn.model.model import Model

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from pydantic import Field
-from safetensors.torch import load_file, save
+from safetensors.torch import save
 from torch import Tensor
 
 from frcnn.model.cache import replacing
@@ -13,8 +13,7 @@ from frcnn.model.errors import ModelError
 from frcnn.model.model import Model
 from frcnn.model.networks.detr import PUBLISHED
 from frcnn.model.spec import Frozen, Spec
-from frcnn.weights.catalogue import DETR
-from frcnn.weights.importers import detr
+from frcnn.weights.backbones import detr_trunk
 
 METADATA_KEY = "frcnn"
 FORMAT_VERSION = 1
@@ -37,13 +36,8 @@ def read_model(name: str, header_json: str, tensors: dict[str, Tensor]) -> Model
     if (version := json.loads(header_json)["format_version"]) != FORMAT_VERSION:
         raise ModelError(f"it has format version {version}, which needs a newer frcnn-serve")
     header = Header.model_validate_json(header_json)
-    trunk = published_trunk() if header.trunk else {}
+    trunk = detr_trunk() if header.trunk else {}
     return Model(name, header.spec, trunk | tensors, header.ranges, header.assumed)
-
-
-def published_trunk() -> dict[str, Tensor]:
-    """DETR's ResNet and encoder, downloaded on first use."""
-    return detr.import_detr(load_file(DETR.fetch()))
 
 
 def write_model(model: Model, path: Path, with_trunk: bool = True) -> None:

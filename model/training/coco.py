@@ -7,11 +7,14 @@ from pydantic import BaseModel, FiniteFloat
 from frcnn.model.errors import DataError, explain
 from frcnn.model.spec import Category
 from frcnn.model.training.datasets import Annotation, Dataset, Sample
+from frcnn.model.training.frames import upright
 
 
 class _Image(BaseModel):
     id: int | str
     file_name: str
+    width: int | None = None
+    height: int | None = None
 
 
 class _Annotation(BaseModel):
@@ -54,7 +57,8 @@ def read_coco(path: Path) -> Dataset:
         annotation = Annotation((xmin, ymin, xmax, ymax), slots[entry.category_id], entry.iscrowd)
         annotations[str(entry.image_id)].append(annotation)
     samples = [Sample.of(_locate(i.file_name, path), annotations[str(i.id)]) for i in file.images]
-    return Dataset(samples, categories)
+    sizes = [(image.width or 0, image.height or 0) for image in file.images]
+    return Dataset(upright(list(zip(samples, sizes, strict=True))), categories)
 
 
 def _locate(file_name: str, annotations: Path) -> Path:

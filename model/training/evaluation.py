@@ -3,13 +3,13 @@
 import io
 from collections.abc import Sequence
 from contextlib import redirect_stdout
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
-from pydantic import BaseModel
 from tqdm import tqdm
 
 from frcnn.model.detector import Detector
@@ -20,13 +20,30 @@ from frcnn.model.training.datasets import Dataset
 SCORE_THRESHOLD = 0.01
 
 
-class Scores(BaseModel):
+class Mistake(NamedTuple):
+    """A true box that nothing matched, or a detection that matched nothing, at IoU 0.5."""
+
+    image: int
+    label: str
+    xywh: list[float]
+    missed: bool
+
+
+@dataclass(frozen=True)
+class Scores:
     """In percent. A class with no true boxes has no AP and does not count."""
 
     map: float
     ap50: float
     ap75: float
     per_class: dict[str, float]
+    curves: dict[str, NDArray[np.float64]]
+    """(101, 2) precisions from 0 to 1: at even steps of recall, for IoU 0.5 and 0.75."""
+    threshold: float
+    """The score threshold with the best F1 at IoU 0.5. The last three fields hold at it."""
+    precision: float
+    recall: float
+    mistakes: list[Mistake]
 
     def __str__(self) -> str:
         return f"mAP {self.map:.1f}  AP50 {self.ap50:.1f}  AP75 {self.ap75:.1f}"
@@ -68,15 +85,40 @@ def score(found: Sequence[Sequence[Detection]], dataset: Dataset) -> Scores:
         judge.evaluate()
         judge.accumulate()
     precision = judge.eval["precision"][..., 0, 0]  # (IoU threshold, recall, class)
+    known = {n: precision[..., k] for k, n in enumerate(names) if precision[..., k].max() >= 0}
     return Scores(
-        map=_mean(precision),
-        ap50=_mean(precision[0]),
-        ap75=_mean(precision[5]),
-        per_class={
-            name: _mean(precision[..., slot])
-            for slot, name in enumerate(names)
-            if precision[..., slot].max() >= 0
-        },
+        _mean(precision),
+        _mean(precision[0]),
+        _mean(precision[5]),
+        {name: _mean(table) for name, table in known.items()},
+        {name: table[[0, 5]].T for name, table in known.items()},
+        *_best_threshold(judge, names),
+    )
+
+
+def _best_threshold(judge: COCOeval, names: list[str]) -> tuple[float, float, float, list[Mistake]]:
+    """From the matches at IoU 0.5 that pycocotools keeps for each image and class."""
+    guesses, truth = [], []  # Each with the id of its match, or 0.
+    for case in filter(None, judge.evalImgs):
+        rows = zip(case["dtIds"], case["dtMatches"][0], case["dtIgnore"][0], strict=True)
+        guesses += [(judge.cocoDt.anns[id_], match) for id_, match, skip in rows if not skip]
+        rows = zip(case["gtIds"], case["gtMatches"][0], case["gtIgnore"], strict=True)
+        truth += [(judge.cocoGt.anns[id_], match) for id_, match, skip in rows if not skip]
+    thresholds = np.arange(1, 100) / 100
+    above = np.array([guess["score"] for guess, _ in guesses]) > thresholds[:, None]
+    right = (above & np.array([match > 0 for _, match in guesses], bool)).sum(1)
+    f1 = right / np.maximum(above.sum(1) + len(truth), 1)
+    ties = np.flatnonzero(f1 == f1.max())
+    best = ties[len(ties) // 2]
+    kept = [pair for pair, is_above in zip(guesses, above[best], strict=True) if is_above]
+    found = {match for _, match in kept}
+    wrong = [(box, True) for box, _ in truth if box["id"] not in found]
+    wrong += [(box, False) for box, match in kept if not match]
+    return (
+        float(thresholds[best]),
+        float(100 * right[best] / max(len(kept), 1)),
+        float(100 * right[best] / max(len(truth), 1)),
+        [Mistake(b["image_id"], names[b["category_id"]], b["bbox"], missed) for b, missed in wrong],
     )
 
 

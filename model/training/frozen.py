@@ -3,13 +3,15 @@
 import torch
 from torch import Tensor, nn
 
-from frcnn.model.engines.base import CPU, Stage
+from frcnn.model.devices import CPU
+from frcnn.model.engines.base import Stage
 from frcnn.model.engines.choice import precisions
 from frcnn.model.engines.openvino import openvino_stage
 from frcnn.model.engines.pytorch import torch_stage
 from frcnn.model.model import Model
 from frcnn.model.networks.detr import WhitenedDetr
 from frcnn.model.quantize import ranges_under
+from frcnn.model.training.recipes import recipe_for
 from frcnn.model.training.teacher import Teacher
 
 
@@ -31,7 +33,12 @@ class _Frozen(nn.Module):
 def frozen_stage(
     model: Model, teacher: Teacher | None, device: torch.device, threads: int
 ) -> Stage:
-    """Pixels to the backbone's maps, followed by the teacher's outputs if there is one."""
+    """Pixels to the backbone's maps, followed by the teacher's outputs if there is one.
+
+    Where nothing is frozen, the one map is the pixels.
+    """
+    if not recipe_for(model.spec).frozen_backbone:
+        return lambda pixels: [pixels.permute(0, 3, 1, 2).to(device)]
     frozen = _Frozen(model.network().trunk.backbone, teacher)
     precision = precisions(device, device == CPU, calibrated=True)[0]
     if device == CPU:

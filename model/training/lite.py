@@ -7,13 +7,14 @@ from torch import Tensor, nn
 
 from frcnn.model.model import Model
 from frcnn.model.networks.detr import WhitenedDetr
-from frcnn.model.networks.network import Network
 from frcnn.model.quantize import measuring_ranges
 from frcnn.model.spec import Anchors, Architecture, Category, Proposals, Resize, Spec
+from frcnn.model.training.recipes import random_network
 
 
-def lite_spec(classes: Iterable[Category]) -> Spec:
+def lite_spec(classes: Iterable[Category], short_side: int | None = None) -> Spec:
     """`resnet50-lite` for these classes."""
+    side = short_side or 608
     return Spec(
         architecture=Architecture(
             backbone="detr",
@@ -22,7 +23,7 @@ def lite_spec(classes: Iterable[Category]) -> Spec:
             class_agnostic=True,
             split_scores=True,
         ),
-        resize=Resize(short_side=608, long_side=1024, method="antialiased"),
+        resize=Resize(short_side=side, long_side=side * 1024 // 608, method="antialiased"),
         anchors=Anchors(sizes=((28, 52), (80, 124), (180, 256), (360, 512)), offset=0.5),
         proposals=Proposals(pre_nms=400, post_nms=300),
         classes=tuple(classes),
@@ -30,19 +31,10 @@ def lite_spec(classes: Iterable[Category]) -> Spec:
 
 
 @torch.no_grad()
-def untrained_lite(spec: Spec, detr: Mapping[str, Tensor], inputs: Iterable[Tensor]) -> Model:
+def untrained_lite(spec: Spec, published: Mapping[str, Tensor], inputs: Iterable[Tensor]) -> Model:
     """DETR's trunk, whitened and calibrated on (1, M, N, 3) `inputs`, under random heads."""
-    network = Network(spec)
-    for layer in network.modules():
-        if isinstance(layer, nn.Conv2d | nn.Linear):
-            nn.init.kaiming_normal_(layer.weight, a=1)
-            nn.init.zeros_(layer.get_parameter("bias"))
-    rpn, head = network.trunk.rpn, network.head
-    for layer in (rpn.scores, rpn.deltas, head.scores, head.context_scores, head.deltas):
-        nn.init.normal_(layer.weight, std=0.002)
-    rpn.scores.get_parameter("bias").fill_(-4.5)
-    head.scores.bias[0] = 1
-    network.load_state_dict(detr, strict=False)
+    network = random_network(spec)
+    network.load_state_dict(published, strict=False)
 
     backbone = network.trunk.backbone
     assert isinstance(backbone, WhitenedDetr)

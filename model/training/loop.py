@@ -1,6 +1,6 @@
-"""The training loop, over a frozen backbone.
+"""The training loop.
 
-A second thread runs the backbone on fresh views, in the precision that it will serve in. That
+A second thread runs a frozen backbone on fresh views, in the precision that it will serve in. That
 takes longer than learning from a view, so each step also revisits a recent one.
 """
 
@@ -19,7 +19,8 @@ from tqdm import tqdm
 
 from frcnn.model.cache import replacing
 from frcnn.model.detector import Detector
-from frcnn.model.engines.base import CPU, Engine
+from frcnn.model.devices import CPU
+from frcnn.model.engines.base import Engine
 from frcnn.model.engines.hardware import cores, has_bf16
 from frcnn.model.model import Model
 from frcnn.model.networks.detr import PUBLISHED
@@ -29,10 +30,10 @@ from frcnn.model.training.evaluation import Scores, evaluate
 from frcnn.model.training.frozen import frozen_stage
 from frcnn.model.training.losses import head_loss, rpn_loss
 from frcnn.model.training.optimizer import Optimizer
+from frcnn.model.training.recipes import recipe_for
 from frcnn.model.training.teacher import Advice, Teacher
 from frcnn.model.training.views import View, random_view, schedule
 
-STEPS_PER_UPDATE = 4
 RECENT_VIEWS = 300
 PREFETCH = 16
 VALIDATIONS = 4
@@ -40,7 +41,7 @@ CHECKPOINT_SECONDS = 60
 
 
 class Lesson(NamedTuple):
-    """A view, the backbone's maps of it in bfloat16, and any advice on it."""
+    """A view, the frozen stage's maps of it in bfloat16, and any advice on it."""
 
     view: View
     maps: list[Tensor]
@@ -48,7 +49,7 @@ class Lesson(NamedTuple):
 
 
 class Trainer:
-    """Trains all of a model that lies above its backbone."""
+    """Trains all of a model that its recipe does not freeze."""
 
     def __init__(
         self, start: Model, teacher: Teacher | None, device: torch.device, checkpoint: Path
@@ -59,10 +60,13 @@ class Trainer:
         saved = torch.load(checkpoint, CPU, weights_only=True) if checkpoint.exists() else {}
         self.network.load_state_dict(saved.get("tensors", {}), strict=False)
         self.done: int = saved.get("step", 0)
-        self.threads = max(1, cores() // 2)
+        self.recipe = recipe_for(start.spec)
+        self.threads = max(1, cores() // 2) if self.recipe.frozen_backbone else cores()
         self.taught = teacher is not None
         self.frozen = frozen_stage(start, teacher, device, self.threads)
-        for part in (self.network.trunk.pyramid, self.network.trunk.rpn, self.network.head):
+        trunk = self.network.trunk
+        above = (trunk.pyramid, trunk.rpn) if self.recipe.frozen_backbone else (trunk,)
+        for part in (*above, self.network.head):
             part.requires_grad_(True).to(device).to(memory_format=torch.channels_last)
         self.optimizer = Optimizer(self.network)
         if saved:
@@ -84,7 +88,7 @@ class Trainer:
                     recent.append(lesson)
                     losses.append(self._learn(*lesson))
                     self._learn(*rng.choice(recent))
-                    if step % STEPS_PER_UPDATE == 0:
+                    if step % self.recipe.steps_per_update == 0:
                         self.optimizer.update(step / steps)
                         if time.monotonic() - saved_at > CHECKPOINT_SECONDS:
                             self._save(step)
@@ -119,20 +123,24 @@ class Trainer:
         end = len(outputs) - self.taught * len(Advice._fields)
         return outputs[:end], outputs[end:]
 
-    def _learn(self, view: View, backbone_maps: list[Tensor], advice: Advice | None) -> float:
+    def _rest_of_trunk(self, maps: list[Tensor]) -> list[Tensor]:
+        trunk = self.network.trunk
+        return trunk.above_backbone(maps if self.recipe.frozen_backbone else trunk.backbone(*maps))
+
+    def _learn(self, view: View, frozen_maps: list[Tensor], advice: Advice | None) -> float:
         spec, bf16 = self.start.spec, has_bf16(self.device)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=bf16):
-            inputs = backbone_maps if bf16 else [x.float() for x in backbone_maps]
-            outputs = self.network.trunk.above_backbone(inputs)
+            inputs = frozen_maps if bf16 else [x.float() for x in frozen_maps]
+            outputs = self._rest_of_trunk(inputs)
             maps = Maps.of([x.float() for x in outputs], spec.architecture)
             loss = rpn_loss(maps, view, spec)
             loss = loss + head_loss(self.network.head, maps, view, spec, advice)
-        torch.autograd.backward(loss / (2 * STEPS_PER_UPDATE))
+        torch.autograd.backward(loss / (2 * self.recipe.steps_per_update))
         return loss.item()
 
     def _validate(self, validation: Dataset) -> Scores:
         def trunk(pixels: Tensor) -> list[Tensor]:
-            return self.network.trunk.above_backbone(self._run_frozen(pixels)[0])
+            return self._rest_of_trunk(self._run_frozen(pixels)[0])
 
         engine = Engine("training", self.device, "fp32", trunk, self.network.head)
         return evaluate(Detector(self.start, engine), validation)

@@ -16,6 +16,7 @@ from frcnn.model.networks.network import Maps
 from frcnn.model.pooling import pool_regions
 from frcnn.model.proposals import propose
 from frcnn.model.spec import DeltaWeights, Spec
+from frcnn.model.training.recipes import recipe_for
 from frcnn.model.training.targets import NEGATIVE, inside_any, match_anchors, sample_regions
 from frcnn.model.training.teacher import Advice
 from frcnn.model.training.views import View
@@ -40,7 +41,7 @@ def rpn_loss(maps: Maps, view: View, spec: Spec) -> Tensor:
     )
     logits = torch.cat([x.flatten() for x in maps.objectness])
     deltas = torch.cat([x.reshape(-1, 4) for x in maps.deltas])
-    matches = match_anchors(anchors, view.boxes, positive=0.55, negative=0.4)
+    matches = match_anchors(anchors, view.boxes, *recipe_for(spec).anchor_ious)
     positive = matches >= 0
     box_loss, iou = _box_loss(
         deltas[positive],
@@ -58,11 +59,9 @@ def rpn_loss(maps: Maps, view: View, spec: Spec) -> Tensor:
 def head_loss(head: BoxHead, maps: Maps, view: View, spec: Spec, advice: Advice | None) -> Tensor:
     """Cross-entropy over sampled regions, plus the box loss of the positive ones."""
     with torch.no_grad():
-        proposals, _ = propose(maps.objectness, maps.deltas, view.info, spec)
+        proposals, _ = propose(maps, view.info, spec)
         regions, matches = sample_regions(proposals, view.boxes, view.crowds)
-    logits, deltas = (
-        x.float() for x in head(*pool_regions(maps.features, maps.context, regions, spec))
-    )
+    logits, deltas = (x.float() for x in head(*pool_regions(maps, regions, spec)))
     positives, slots = torch.arange(len(matches), device=logits.device), view.slots[matches]
     box_loss, iou = _box_loss(
         deltas.unflatten(1, (-1, 4))[positives, 0 if spec.architecture.class_agnostic else slots],

@@ -9,6 +9,8 @@ LEARNING_RATE = 1.5e-3
 WARM_UP = 0.02
 DECAY = 0.6
 """The share of the run over which the rate falls to zero."""
+HUGE = 4_000_000
+"""Muon is too slow for a larger matrix, which gets AdamW at a tenth of the rate."""
 
 
 class Optimizer:
@@ -16,14 +18,17 @@ class Optimizer:
 
     def __init__(self, network: nn.Module):
         self.parameters = {n: p for n, p in network.named_parameters() if p.requires_grad}
-        hidden = {
-            name: parameter
-            for name, parameter in self.parameters.items()
-            if parameter.dim() > 1 and not name.endswith(("scores.weight", "deltas.weight"))
-        }
+        huge, hidden, rest = [], [], []
+        for name, parameter in self.parameters.items():
+            if parameter.dim() == 1 or name.endswith(("scores.weight", "deltas.weight")):
+                rest.append(parameter)
+            elif parameter.numel() > HUGE:
+                huge.append(parameter)
+            else:
+                hidden.append(parameter)
         # Muon takes matrices only, so it is given a view of each kernel as one.
-        self._matrices = [(_as_matrix(p.detach()), p) for p in hidden.values()]
-        rest = [parameter for name, parameter in self.parameters.items() if name not in hidden]
+        self._matrices = [(_as_matrix(p.detach()), p) for p in hidden]
+        groups: list[dict[str, Any]] = [{"params": rest}, {"params": huge, "fused": True}]
         self._optimizers = [
             torch.optim.Muon(
                 [matrix for matrix, _ in self._matrices],
@@ -31,7 +36,7 @@ class Optimizer:
                 momentum=0.9,
                 adjust_lr_fn="match_rms_adamw",
             ),
-            torch.optim.AdamW(rest, weight_decay=0.02),
+            torch.optim.AdamW(groups, weight_decay=0.02),
         ]
 
     def update(self, progress: float) -> None:
@@ -41,7 +46,8 @@ class Optimizer:
             matrix.grad = None if parameter.grad is None else _as_matrix(parameter.grad)
         for optimizer in self._optimizers:
             rate = LEARNING_RATE * min(1, progress / WARM_UP, (1 - progress) / DECAY)
-            optimizer.param_groups[0]["lr"] = rate
+            for group, share in zip(optimizer.param_groups, (1, 0.1), strict=False):
+                group["lr"] = rate * share
             optimizer.step()
         for parameter in self.parameters.values():
             parameter.grad = None

@@ -3,9 +3,10 @@
 import hashlib
 import logging
 import random
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -14,54 +15,69 @@ from tqdm import tqdm
 from frcnn.model.calibration import calibrate
 from frcnn.model.engines.hardware import cores
 from frcnn.model.model import Model
+from frcnn.model.training.classic import classic_spec, untrained_classic
 from frcnn.model.training.datasets import Dataset
 from frcnn.model.training.frozen import frozen_stage
 from frcnn.model.training.lite import lite_spec, untrained_lite
 from frcnn.model.training.loop import Trainer
+from frcnn.model.training.recipes import recipe_for
 from frcnn.model.training.teacher import Teacher, label
 from frcnn.model.training.views import random_view, rarities, schedule
 
 log = logging.getLogger(__name__)
 
-CALIBRATION_IMAGES = 64
+Arch = Literal["resnet50-lite", "vgg16", "zf"]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that decides what a run gives."""
+
+    dataset: Dataset
+    arch: Arch
+    steps: int
+    validation: float
+    short_side: int | None
+    unlabelled: list[Path]
+
+    def checkpoint(self, out: Path) -> Path:
+        """Where the run keeps its progress. Another plan gives another name."""
+        truth = [(s.path.name, s.boxes.tolist(), s.slots.tolist()) for s in self.dataset.samples]
+        facts = repr((truth, replace(self, dataset=replace(self.dataset, samples=[]))))
+        return out.with_name(f"{out.name}.{hashlib.sha256(facts.encode()).hexdigest()[:8]}.resume")
 
 
 def default_steps(dataset: Dataset) -> int:
-    """Eight passes over the data, within limits."""
-    return min(max(8 * len(dataset.samples), 1500), 100_000)
+    """Four passes over the data, within limits."""
+    return min(max(4 * len(dataset.samples), 1200), 100_000)
 
 
-def checkpoint_path(out: Path, dataset: Dataset, steps: int, validation: float) -> Path:
-    """Where a run keeps its progress. Other data or settings give another name."""
-    truth = [(s.path.name, s.boxes.tolist(), s.slots.tolist()) for s in dataset.samples]
-    run = repr((truth, dataset.categories, steps, validation))
-    return out.with_name(f"{out.name}.{hashlib.sha256(run.encode()).hexdigest()[:8]}.resume")
-
-
-def train_lite(
-    dataset: Dataset,
-    detr: Mapping[str, Tensor],
-    steps: int,
-    validation: float,
+def train(
+    plan: Plan,
+    published: Mapping[str, Tensor],
+    teacher: Teacher | None,
     device: torch.device,
     checkpoint: Path,
-    teacher: Teacher | None = None,
-    unlabelled: Sequence[Path] = (),
 ) -> Model:
-    """Train `resnet50-lite` over DETR's trunk, holding out a `validation` share of the data."""
+    """Train over the `published` weights of the architecture's backbone."""
     torch.manual_seed(0)
-    data, held_out = dataset.split(validation)
-    spec, rng = lite_spec(dataset.categories), random.Random(0)
-    samples = schedule(data.samples, min(CALIBRATION_IMAGES, steps), seed=1)
-    inputs = (random_view(s, spec, rng)[0] for s in tqdm(samples, "Whitening", unit="image"))
-    start = untrained_lite(spec, detr, inputs)
-    if unlabelled:
+    data, held_out = plan.dataset.split(plan.validation)
+    if plan.arch == "resnet50-lite":
+        spec, untrained = lite_spec(data.categories, plan.short_side), untrained_lite
+    else:
+        spec = classic_spec(plan.arch, data.categories, plan.short_side)
+        untrained = untrained_classic
+    samples = schedule(data.samples, min(recipe_for(spec).calibration_images, plan.steps), seed=1)
+    rng = random.Random(0)
+    inputs = (random_view(s, spec, rng)[0] for s in tqdm(samples, "Preparing", unit="image"))
+    start = untrained(spec, published, inputs)
+    if plan.unlabelled:
         stage = frozen_stage(start, teacher, device, cores())
-        more = [label(path, stage, spec) for path in tqdm(unlabelled, "Labelling", unit="image")]
+        more = [label(x, stage, spec) for x in tqdm(plan.unlabelled, "Labelling", unit="image")]
         rare = [s for s, r in zip(more, rarities(more, among=data.samples), strict=True) if r > 1]
         log.info("%d model-labelled photographs show a rare class, and are used", len(rare))
         data = replace(data, samples=data.samples + rare)
-    model = Trainer(start, teacher, device, checkpoint).fit(data, held_out, steps)
+    model = Trainer(start, teacher, device, checkpoint).fit(data, held_out, plan.steps)
     stored = {name: tensor.half() for name, tensor in model.tensors.items()}
     images = (sample.path for sample in tqdm(samples, "Calibrating", unit="image"))
-    return calibrate(replace(model, tensors={**stored, **detr}), images)
+    return calibrate(replace(model, tensors={**stored, **published}), images)

@@ -64,7 +64,7 @@ def schedule(samples: list[Sample], steps: int, seed: int) -> list[Sample]:
 def random_view(sample: Sample, spec: Spec, rng: random.Random) -> tuple[Tensor, View]:
     """The photograph, perhaps cropped, perhaps mirrored, at one of a few sizes."""
     image, boxes = sample.load(), sample.boxes
-    boxes = clip(boxes, image.height, image.width)
+    boxes = clip(boxes, (image.height, image.width))
     visible = torch.ones(len(boxes), dtype=torch.bool)
     if rng.random() < 0.5:
         image, boxes = _crop(image, boxes, rng)
@@ -86,4 +86,4 @@ def _crop(image: Image.Image, boxes: Tensor, rng: random.Random) -> tuple[Image.
     width, height = (max(1, round(side * share)) for side in image.size)
     left, top = rng.randint(0, image.width - width), rng.randint(0, image.height - height)
     moved = boxes - boxes.new_tensor([left, top] * 2)
-    return image.crop((left, top, left + width, top + height)), clip(moved, height, width)
+    return image.crop((left, top, left + width, top + height)), clip(moved, (height, width))

@@ -10,6 +10,7 @@ from frcnn.model.errors import DataError, explain
 from frcnn.model.images import find_images
 from frcnn.model.spec import Category
 from frcnn.model.training.datasets import Annotation, Dataset, Sample
+from frcnn.model.training.frames import Size, upright
 
 
 class _Object(BaseModel, str_strip_whitespace=True, str_min_length=1):
@@ -36,33 +37,37 @@ def read_voc(root: Path, stems: Sequence[str] | None = None) -> Dataset:
     for image in find_images(root):
         images.setdefault(image.stem, []).append(image)
 
-    objects = {file: _objects(file) for file in files}
-    names = sorted({entry.name for entries in objects.values() for entry in entries})
-    samples = [
-        Sample.of(
-            _image_for(file, images.get(file.stem, [])),
-            [
-                Annotation((o.xmin, o.ymin, o.xmax, o.ymax), names.index(o.name), o.difficult)
-                for o in entries
-            ],
-        )
-        for file, entries in objects.items()
-    ]
-    return Dataset(samples, [Category(id=id_, name=name) for id_, name in enumerate(names, 1)])
+    parsed = {file: _parse(file) for file in files}
+    names = sorted({entry.name for entries, _ in parsed.values() for entry in entries})
+    samples = []
+    for file, (entries, size) in parsed.items():
+        annotations = [
+            Annotation((o.xmin, o.ymin, o.xmax, o.ymax), names.index(o.name), o.difficult)
+            for o in entries
+        ]
+        samples.append((Sample.of(_image_for(file, images.get(file.stem, [])), annotations), size))
+    categories = [Category(id=id_, name=name) for id_, name in enumerate(names, 1)]
+    return Dataset(upright(samples), categories)
 
 
-def _objects(file: Path) -> list[_Object]:
+def _parse(file: Path) -> tuple[list[_Object], Size]:
     try:
-        return [
+        tree = ElementTree.parse(file)
+        width, height = (
+            int(float(tree.findtext(f"size/{side}", "").strip() or 0))
+            for side in ("width", "height")
+        )
+        objects = [
             _Object.model_validate(
                 {side.tag: side.text for side in element.iterfind("bndbox/*")}
                 | {"name": element.findtext("name")}
                 | {"difficult": element.findtext("difficult", "").strip() or False}
             )
-            for element in ElementTree.parse(file).iterfind("object")
+            for element in tree.iterfind("object")
         ]
-    except (ElementTree.ParseError, ValueError, LookupError) as error:
+    except (ElementTree.ParseError, ValueError, LookupError, OverflowError) as error:
         raise DataError(f"{file} is not a Pascal VOC annotation: {explain(error)}") from error
+    return objects, (width, height)
 
 
 def _image_for(file: Path, candidates: list[Path]) -> Path:

@@ -75,6 +75,6 @@ def optimize(
 def check_output(out: Path) -> None:
     """Refuse, before any long work, a path that would lose a file or cannot be written."""
     if out.exists():
-        raise FrcnnError(f"{out} exists; remove it or choose another --out")
+        raise FrcnnError(f"{out} exists; remove it or choose another place")
     out.parent.mkdir(parents=True, exist_ok=True)
     TemporaryFile(dir=out.parent).close()
