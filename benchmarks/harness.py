@@ -12,6 +12,13 @@ from http.client import HTTPConnection
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
+
+FORM = {"Content-Type": "multipart/form-data; boundary=frcnn-benchmark"}
+FORM_START = (
+    b'--frcnn-benchmark\r\nContent-Disposition: form-data; name="image"; filename="a"\r\n\r\n'
+)
+
 
 class Answer(NamedTuple):
     status: int
@@ -28,11 +35,12 @@ class Server:
     port: int
     start_seconds: float = 0
 
-    def send(self, path: str, body: bytes | None = None) -> Answer:
-        """One whole request on a new connection: a POST if there is a body."""
+    def send(self, path: str, image: bytes | None = None) -> Answer:
+        """One whole request on a new connection: a POST of a form if there is an image."""
+        body = image and b"".join([FORM_START, image, b"\r\n--frcnn-benchmark--\r\n"])
         start = time.perf_counter()
         with closing(HTTPConnection("127.0.0.1", self.port, timeout=300)) as connection:
-            connection.request("GET" if body is None else "POST", path, body)
+            connection.request("GET" if body is None else "POST", path, body, FORM if body else {})
             response = connection.getresponse()
             content = response.read()
         timings = (
@@ -41,19 +49,20 @@ class Server:
         stages = {name: float(ms) / 1000 for name, ms in timings}
         return Answer(response.status, content, time.perf_counter() - start, stages)
 
-    def throughput(self, images: Sequence[bytes], clients: int, requests: int) -> float:
+    def throughput(
+        self, images: Sequence[bytes], clients: int, requests: int, path: str = "/detect"
+    ) -> float:
         """Images a second, with each client sending its next as soon as it has an answer."""
         start = time.perf_counter()
-        answers = in_parallel(
-            lambda i: self.send("/detect", images[i % len(images)]), requests, clients
-        )
+        answers = in_parallel(lambda i: self.send(path, images[i % len(images)]), requests, clients)
         assert {answer.status for answer in answers} == {200}
         return requests / (time.perf_counter() - start)
 
     def megabytes(self, field: str = "VmRSS") -> float:
-        """Resident memory now or, with `VmHWM`, at its peak. Linux only."""
-        lines = Path(f"/proc/{self.process.pid}/status").read_text().splitlines()
-        return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
+        """Resident memory now or, with `VmHWM`, at its peak, children included. Linux only."""
+        processes = [self.process, *psutil.Process(self.process.pid).children(recursive=True)]
+        lines = "".join(Path(f"/proc/{p.pid}/status").read_text() for p in processes).splitlines()
+        return sum(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
 
 
 def in_parallel(send: Callable[[int], Answer], requests: int, clients: int) -> list[Answer]:
@@ -68,15 +77,15 @@ def serving(module: str, *arguments: object) -> Iterator[Server]:
         port = free.getsockname()[1]
     command = [sys.executable, "-m", module, *map(str, arguments), "--port", str(port)]
     start = time.perf_counter()
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         server = Server(process, port)
         try:
             while True:
                 assert process.poll() is None, f"{command} failed"
                 assert time.perf_counter() - start < 600, f"{command} did not start"
                 with suppress(ConnectionError):
-                    server.send("/readyz")
-                    break
+                    if server.send("/readyz").status == 200:
+                        break
                 time.sleep(0.05)
             server.start_seconds = time.perf_counter() - start
             yield server

@@ -1,28 +1,30 @@
-"""torchvision's Faster R-CNN in a plain FastAPI app: eager, or exported to ONNX."""
+"""torchvision's Faster R-CNN as others serve it: in FastAPI, eager or exported, and in LitServe.
 
-import io
+Each imports only what it needs, so that its memory and start-up are its own.
+"""
+
 import sys
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import IO, Any, Literal
 
 import cyclopts
 import numpy as np
 import uvicorn
-from fastapi import FastAPI, Request
-from fastapi.concurrency import run_in_threadpool
+from fastapi import FastAPI, UploadFile
 from PIL import Image
 
 Predict = Callable[[np.ndarray], Sequence[np.ndarray]]
 """(3, P, Q) pixels from 0 to 1, to boxes, labels and scores."""
 
 
-def eager(builder: str, checkpoint: Path) -> Predict:
+def eager(name: str, checkpoint: Path) -> Predict:
     import torch
-    from torchvision.models import detection
 
-    model = getattr(detection, builder)(weights=None, weights_backbone=None, num_classes=91).eval()
+    from benchmarks.wrapped import wrapped
+
+    model = wrapped(name)
     model.load_state_dict(torch.load(checkpoint))
 
     @torch.inference_mode()
@@ -54,34 +56,43 @@ def openvino(exported: Path) -> Predict:
     return predict
 
 
+def warm(predict: Predict) -> Predict:
+    predict(np.random.default_rng(0).random((3, 480, 640), np.float32))
+    return predict
+
+
+def answer(predict: Predict, file: IO[bytes]) -> dict[str, Any]:
+    image = np.asarray(Image.open(file).convert("RGB"))
+    found = predict(image.transpose(2, 0, 1).astype(np.float32, order="C") / 255)
+    rows = zip(*(column.tolist() for column in found), strict=True)
+    return {"detections": [{"box": box, "slot": slot, "score": s} for box, slot, s in rows]}
+
+
 def main(
-    runtime: Literal["eager", "onnxruntime", "openvino"],
-    builder: str,
+    runtime: Literal["eager", "litserve", "onnxruntime", "openvino"],
+    name: str,
     checkpoint: Path,
     *,
     port: int,
 ) -> None:
+    if runtime == "litserve":
+        from benchmarks.peer_litserve import serve
+
+        return serve(name, checkpoint, port)
     if runtime == "eager":
-        predict = eager(builder, checkpoint)
+        predict = warm(eager(name, checkpoint))
     else:
-        predict = (onnx_runtime if runtime == "onnxruntime" else openvino)(
-            checkpoint.with_suffix(".onnx")
-        )
+        load = onnx_runtime if runtime == "onnxruntime" else openvino
+        predict = warm(load(checkpoint.with_suffix(".onnx")))
     app, limit = FastAPI(), threading.Semaphore(2)
 
-    def answer(data: bytes) -> list[dict[str, Any]]:
-        with limit:
-            image = np.asarray(Image.open(io.BytesIO(data)).convert("RGB"))
-            found = predict(image.transpose(2, 0, 1).astype(np.float32, order="C") / 255)
-        rows = zip(*(column.tolist() for column in found), strict=True)
-        return [{"box": box, "label": label, "score": s} for box, label, s in rows if s > 0.5]
-
     @app.post("/detect")
-    async def detect(request: Request) -> list[dict[str, Any]]:
-        return await run_in_threadpool(answer, await request.body())
+    def detect(image: UploadFile) -> dict[str, Any]:
+        with limit:
+            return answer(predict, image.file)
 
-    predict(np.random.default_rng(0).random((3, 480, 640), np.float32))
-    uvicorn.run(app, port=port, log_level="warning")
+    app.get("/readyz")(lambda: "ok")
+    return uvicorn.run(app, port=port, log_level="warning")
 
 
 if __name__ == "__main__":

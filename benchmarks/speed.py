@@ -1,100 +1,130 @@
 """Whole HTTP requests: us against the alternatives, on the same weights, in one run."""
 
+import json
 import tempfile
-import warnings
+from dataclasses import replace
 from pathlib import Path
-from statistics import median
 
 import cyclopts
-import torch
+import numpy as np
+from matplotlib.figure import Figure
 from PIL import Image
-from torchvision.transforms.functional import to_tensor
 
-from benchmarks.harness import serving
-from frcnn.model.calibration import calibrate
-from frcnn.model.images import find_images
-from frcnn.weights.catalogue import BUILT_IN, CATALOGUE
-from frcnn.weights.loading import load_model
-from frcnn.weights.modelfile import write_model
-from tests.references.torchvision_models import build
+from benchmarks.contenders import contenders
+from benchmarks.harness import Answer, Server, serving
+from frcnn.model.results import Box, Detection
+from frcnn.model.training.datasets import Dataset, Sample
+from frcnn.model.training.evaluation import score
+from frcnn.model.training.formats import read_dataset
+from frcnn.weights.catalogue import BUILT_IN
+from frcnn.weights.labels import COCO_80
 from tests.support import encoded
 
-Contenders = dict[str, list[object]]
+MODELS = (BUILT_IN, "resnet50-fpn", "mobilenet-v3-fpn", "vgg16")
+DETECT = "/detect?score_threshold=0.05"
+"""torchvision's own threshold, so that all report the same boxes."""
+
+Row = dict[str, float]
 
 
-def built_in() -> Contenders:
-    ours = ["frcnn", "serve", "--device", "cpu"]
-    return {"frcnn": ours, "frcnn, eager PyTorch": [*ours, "--engine", "torch"]}
+def resized(sample: Sample, size: tuple[int, int]) -> bytes:
+    """With a sensor's noise, which makes 12 megapixels the 3 or 4 MB that a phone writes."""
+    noise = np.random.default_rng(0).integers(-8, 9, (size[1], size[0], 1), np.int16)
+    pixels = (np.array(sample.load().resize(size)) + noise).clip(0, 255).astype(np.uint8)
+    return encoded(Image.fromarray(pixels), "JPEG", quality=90)
 
 
-def seeded(name: str, folder: Path, photos: list[Path]) -> Contenders:
-    """A catalogue architecture with seeded weights, in every form that a contender needs."""
-    builder, checkpoint, int8 = (
-        CATALOGUE[name].builder,
-        folder / "model.pth",
-        folder / "int8.safetensors",
-    )
-    model = build(builder, num_classes=91)
-    torch.save(model.state_dict(), checkpoint)
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(
-            model,
-            ([to_tensor(Image.open(photos[0]).convert("RGB"))],),
-            checkpoint.with_suffix(".onnx"),
-            input_names=["image"],
-            dynamic_axes={"image": [1, 2]},
-            dynamo=False,
+def detections(answer: Answer) -> list[Detection]:
+    return [
+        Detection(**d)
+        if "label" in d
+        else Detection(
+            label=COCO_80[d["slot"] - 1],
+            class_id=d["slot"],
+            score=d["score"],
+            box=dict(zip(Box.model_fields, d["box"], strict=True)),
         )
-    write_model(calibrate(load_model(checkpoint), photos[-4:]), int8)
-    ours = ["frcnn", "serve", "--device", "cpu", "--model"]
-    return {
-        "frcnn, calibrated": [*ours, int8],
-        "frcnn": [*ours, checkpoint],
-        **{
-            f"torchvision, {runtime}": ["benchmarks.peers", runtime, builder, checkpoint]
-            for runtime in ("openvino", "onnxruntime", "eager")
-        },
-    }
+        for d in json.loads(answer.body)["detections"]
+    ]
 
 
-def main(images: Path, model: str = BUILT_IN, requests: int = 48) -> None:
-    """Print a table of median latencies with one client, and throughput with 16.
+def measure(server: Server, inputs: dict[str, list[bytes]], truth: Dataset | None) -> Row:
+    photos = inputs["p50"]
+    rate = server.throughput(photos, 16, len(photos), DETECT)
+    answers = {size: [server.send(DETECT, x) for x in files] for size, files in inputs.items()}
+    assert {a.status for batch in answers.values() for a in batch} == {200}
+    ms = {size: [1000 * a.seconds for a in batch] for size, batch in answers.items()}
+    row = {"p50": np.median(ms["p50"]), "p99": np.percentile(ms["p50"], 99)}
+    row |= {size: np.median(values) for size, values in ms.items()}
+    row |= {"Images/s": rate, "Peak MB": server.megabytes("VmHWM"), "Start s": server.start_seconds}
+    usual = answers["p50"]
+    row["Boxes"] = np.median([len(json.loads(a.body)["detections"]) for a in usual])
+    if usual[0].stages:
+        dense = [(a.stages["trunk"] + a.stages["head"]) / a.seconds for a in usual]
+        row["Not dense %"] = 100 - 100 * np.median(dense)
+    return row | ({"mAP": score([*map(detections, usual)], truth).map} if truth else {})
+
+
+def print_table(model: str, rows: dict[str, Row]) -> None:
+    columns = list(next(iter(rows.values())))
+    digits = dict.fromkeys(columns, 0) | {"Images/s": 2, "Start s": 1, "mAP": 1}
+    print(f"\n| `{model}` | {' | '.join(columns)} |\n|---{'|--:' * len(columns)}|")
+    for name, row in rows.items():
+        cells = (f"{row[c]:.{digits[c]}f}" if c in row else "" for c in columns)
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+def draw_chart(results: dict[str, dict[str, Row]], path: Path) -> None:
+    figure = Figure((2 + 2.2 * len(results), 2.6), layout="constrained")
+    charts = figure.subplots(1, len(results), sharey=True, squeeze=False)[0]
+    for axes, (model, rows) in zip(charts, results.items(), strict=True):
+        colours = ["tab:blue" if name.startswith("frcnn") else "silver" for name in rows]
+        bars = axes.barh(list(rows), [row["p50"] for row in rows.values()], color=colours)
+        axes.bar_label(bars, fmt="%.0f", padding=2)
+        axes.set(title=model, xticks=[], xmargin=0.3, ylim=(len(rows) - 0.5, -0.5))
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.supxlabel("Milliseconds for one request (median; shorter is better)", size=10)
+    figure.savefig(path, dpi=110)
+
+
+def main(
+    data: Path,
+    *,
+    model: tuple[str, ...] = MODELS,
+    requests: int = 32,
+    only: str = "",
+    keep: Path | None = None,
+    chart: Path | None = None,
+) -> None:
+    """Print a table for each model: milliseconds with one client, and throughput with 16.
 
     Args:
-        images: A folder of COCO-sized photographs.
-        model: The built-in model, or one of the catalogue's 800-pixel torchvision architectures.
+        data: COCO-sized photographs with their labels.
+        model: Repeatable.
         requests: For each COCO-sized figure. The other sizes get a quarter as many.
+        only: Run only the contenders whose names hold this.
+        keep: A folder that keeps the exported models for the next run.
+        chart: A picture to write.
     """
-    photos = find_images(images)[:requests]
-    inputs = {"COCO": [photo.read_bytes() for photo in photos]}
+    dataset, results = read_dataset(data), {}
+    timed = replace(dataset, samples=dataset.samples[:requests])
+    inputs = {"p50": [sample.path.read_bytes() for sample in timed.samples]}
     for label, size in {"320×320": (320, 320), "12 MP": (4000, 3000)}.items():
-        resized = (Image.open(photo).resize(size) for photo in photos[: requests // 4])
-        inputs[label] = [encoded(image, "JPEG", quality=92) for image in resized]
-
-    print(f"| {model} | {' ms | '.join(inputs)} ms | Images/s | Peak MB | Start s | Not dense |")
-    print("|---" * 8 + "|")
-    with tempfile.TemporaryDirectory() as folder:
-        contenders = built_in() if model == BUILT_IN else seeded(model, Path(folder), photos)
-        for name, command in contenders.items():
-            with serving(*command):  # The first start fills any cache.
-                pass
-            with serving(*command) as server:
-                rate = server.throughput(inputs["COCO"], 16, requests)
-                answers = [[server.send("/detect", x) for x in batch] for batch in inputs.values()]
-                assert {answer.status for batch in answers for answer in batch} == {200}
-                cells = [f"{1000 * median(a.seconds for a in batch):.0f}" for batch in answers]
-                cells += [
-                    f"{rate:.2f}",
-                    f"{server.megabytes('VmHWM'):.0f}",
-                    f"{server.start_seconds:.1f}",
-                ]
-            dense = [
-                (a.stages["trunk"] + a.stages["head"]) / a.seconds for a in answers[0] if a.stages
-            ]
-            print(
-                f"| {name} | {' | '.join(cells)} | {f'{1 - median(dense):.0%}' if dense else ''} |",
-                flush=True,
-            )
+        inputs[label] = [resized(sample, size) for sample in timed.samples[: requests // 4]]
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in model:
+            others, rows = [sample.path for sample in dataset.samples[-4:]], {}
+            for contender, command in contenders(name, keep or Path(scratch), others).items():
+                if only not in contender:
+                    continue
+                if contender.startswith(("frcnn", "OpenVINO")):
+                    with serving(*command):  # The first start fills its cache.
+                        pass
+                with serving(*command) as server:
+                    rows[contender] = measure(server, inputs, timed if name == BUILT_IN else None)
+            print_table(name, results.setdefault(name, rows))
+    if chart:
+        draw_chart(results, chart)
 
 
 if __name__ == "__main__":

@@ -7,11 +7,13 @@ import math
 
 import torch
 from torch import Tensor
-from torchvision.ops import batched_nms
+from torchvision.ops import batched_nms, box_iou
 
+from frcnn.model.devices import constant
 from frcnn.model.spec import DeltaWeights
 
 MAX_LOG_GROWTH = math.log(1000 / 16)
+NMS_ROUNDS = 24
 
 
 def sizes(boxes: Tensor, inclusive: bool = False) -> Tensor:
@@ -30,16 +32,16 @@ def decode(
     deltas: Tensor, anchors: Tensor, weights: DeltaWeights, inclusive: bool = False
 ) -> Tensor:
     """Move (R, 4) anchors by (R, 4) offsets."""
-    deltas = deltas / deltas.new_tensor(weights)
+    deltas = deltas / constant(weights, deltas.device)
     size = sizes(anchors, inclusive)
     centre = anchors[:, :2] + size / 2 + deltas[:, :2] * size
     half = deltas[:, 2:].clamp(max=MAX_LOG_GROWTH).exp() * size / 2
     return torch.cat([centre - half, centre + half], 1)
 
 
-def clip(boxes: Tensor, height: int, width: int, inclusive: bool = False) -> Tensor:
-    """Cut (R, 4) boxes at the edges of their frame."""
-    limit = boxes.new_tensor([width, height, width, height]) - int(inclusive)
+def clip(boxes: Tensor, size: tuple[int, int] | Tensor, inclusive: bool = False) -> Tensor:
+    """Cut (R, 4) boxes at the edges of a (height, width) frame."""
+    limit = torch.as_tensor(size, device=boxes.device).flip(0).repeat(2) - int(inclusive)
     return boxes.clamp(min=0).minimum(limit)
 
 
@@ -56,8 +58,7 @@ def nms(
     A box is only ever suppressed by a better one, so NMS over the best few gives an exact prefix
     of the whole answer. The prefix grows until it is long enough; most boxes are never compared.
     """
-    if inclusive:
-        boxes = boxes + boxes.new_tensor([0, 0, 1, 1])
+    boxes = _continuous(boxes, inclusive)
     order = scores.argsort(descending=True, stable=True)
     count = 3 * limit
     while True:
@@ -66,3 +67,24 @@ def nms(
         if len(kept) >= limit or count >= len(order):
             return kept[:limit]
         count *= 3
+
+
+def nms_mask(
+    boxes: Tensor, usable: Tensor, iou_threshold: float, inclusive: bool = False
+) -> tuple[Tensor, Tensor]:
+    """NMS in fixed shapes, within each row of (L, R, 4) boxes that are sorted best first.
+
+    Each round keeps the boxes that no better box kept by the last round overlaps (Zheng et al.,
+    2020). A round that changes nothing has the exact answer. Gives (L, R) flags, and whether the
+    last round was one.
+    """
+    boxes = _continuous(boxes, inclusive)
+    beats = (box_iou(boxes, boxes) > iou_threshold).triu(1).float()
+    kept = usable
+    for _ in range(NMS_ROUNDS):
+        before, kept = kept, usable & ((kept[:, None].float() @ beats)[:, 0] == 0)
+    return kept, (kept == before).all()
+
+
+def _continuous(boxes: Tensor, inclusive: bool) -> Tensor:
+    return boxes + constant((0, 0, 1, 1), boxes.device) if inclusive else boxes

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from frcnn.model.detector import Detector
-from frcnn.model.engines.base import CPU
+from frcnn.model.devices import CPU
 from frcnn.model.engines.pytorch import torch_engine
 from frcnn.model.images import ImageSource
 from frcnn.model.model import Model

@@ -7,7 +7,7 @@ from PIL import Image
 from torch import Tensor
 
 from frcnn.model import boxes as box_ops
-from frcnn.model.engines.base import Engine
+from frcnn.model.engines.base import Engine, Regions
 from frcnn.model.errors import OptionError
 from frcnn.model.images import MAX_PIXELS, ImageSource, read_picture
 from frcnn.model.model import Model
@@ -43,15 +43,15 @@ class Detector:
             picture = read_picture(image, None if every_pixel else self.spec.resize, max_pixels)
         info = plan_resize(*picture.size, self.spec.resize)
         tiles = plan_tiles(*picture.size, options.tile) if options.tile else []
-        found, regions, objectness = self._find(picture.pixels, info, selection, timed)
+        found, regions = self._find(picture.pixels, info, selection, timed)
         if tiles:
             parts = [self._find_in_tile(picture.pixels, tile, selection, timed) for tile in tiles]
             found = Found.join([found, *parts]).suppress(selection, self.spec)
 
         proposals = None
         if options.proposals:
-            boxes = _boxes(box_ops.clip(info.to_image(regions), *info.image_size))
-            pairs = zip(boxes, objectness.tolist(), strict=True)
+            boxes = _boxes(box_ops.clip(info.to_image(regions.boxes), info.image_size))
+            pairs = zip(boxes, regions.objectness.tolist(), strict=True)
             proposals = [Proposal(score=score, box=box) for box, score in pairs]
         return Result(
             model=self.name,
@@ -73,7 +73,7 @@ class Detector:
         slots = [slot for slot, c in enumerate(self.spec.classes) if c and c.name in wanted]
         iou = options.iou_threshold
         return Selection(
-            torch.tensor(slots, dtype=torch.int64, device=self.engine.device),
+            torch.tensor(slots, dtype=torch.int64),
             options.score_threshold,
             self.spec.postprocess.iou_threshold if iou is None else iou,
             options.max_detections + 1,  # One more shows whether the list was cut.
@@ -85,24 +85,33 @@ class Detector:
 
     def _find(
         self, image: Image.Image, info: ImInfo, selection: Selection, timed: Stopwatch
-    ) -> tuple[Found, Tensor, Tensor]:
-        """Faster R-CNN: the detections, then the proposals in input pixels and their scores."""
-        spec, engine = self.spec, self.engine
+    ) -> tuple[Found, Regions]:
+        """Faster R-CNN: the detections, and the regions that they came from."""
         with timed("resize"):
-            pixels = to_input(image, info, spec)
+            pixels, regions = to_input(image, info, self.spec, self.engine.device), None
+        if self.engine.fused:
+            with timed("fused"):
+                regions = self.engine.fused(pixels, info)
+        regions = regions or self._classify_regions(pixels, info, timed)
+        timed.batch_size = regions.batch_size
+        if not len(regions.boxes):
+            return Found(regions.boxes, regions.objectness, selection.slots[:0]), regions
+        with timed("postprocess"):
+            return select_detections(regions, info, self.spec, selection), regions
+
+    def _classify_regions(self, pixels: Tensor, info: ImInfo, timed: Stopwatch) -> Regions:
+        spec, engine = self.spec, self.engine
         with timed("trunk"):
             maps = Maps.of(engine.trunk(pixels), spec.architecture)
         with timed("proposals"):
-            regions, objectness = propose(maps.objectness, maps.deltas, info, spec)
-        if not len(regions):
-            return Found(regions, objectness, selection.slots[:0]), regions, objectness
-        with timed("pooling"):
-            pooled = pool_regions(maps.features, maps.context, regions, spec)
-        with timed("head"):
-            logits, deltas = engine.head(*pooled)
-        with timed("postprocess"):
-            found = select_detections(logits, deltas, regions, info, spec, selection)
-        return found, regions, objectness
+            boxes, objectness = propose(maps, info, spec)
+        logits = deltas = objectness  # With no proposals, all are empty.
+        if len(boxes):
+            with timed("pooling"):
+                pooled = pool_regions(maps, boxes, spec)
+            with timed("head"):
+                logits, deltas = engine.head(*pooled)
+        return Regions(boxes.cpu(), objectness.cpu(), logits.cpu(), deltas.cpu())
 
     def _find_in_tile(
         self, image: Image.Image, window: Window, selection: Selection, timed: Stopwatch
@@ -110,7 +119,7 @@ class Detector:
         tile = image.crop(window)
         info = plan_resize(tile.height, tile.width, self.spec.resize)
         # The limit is raised to leave room for the boxes that a seam cuts.
-        found, _, _ = self._find(tile, info, selection._replace(limit=3 * selection.limit), timed)
+        found, _ = self._find(tile, info, selection._replace(limit=3 * selection.limit), timed)
         boxes, whole = place(found.boxes, window, image.height, image.width)
         return found._replace(boxes=boxes).take(whole)
 

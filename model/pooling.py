@@ -8,29 +8,32 @@ from torch.nn import functional
 from torchvision import ops
 
 from frcnn.model.boxes import sizes
+from frcnn.model.networks.network import Maps
 from frcnn.model.spec import Pooling, Spec
 
 CONTEXT_POOLING = Pooling(size=1, samples=3)
 
 
-def pool_regions(
-    features: Sequence[Tensor], context: Sequence[Tensor], input_boxes: Tensor, spec: Spec
-) -> list[Tensor]:
-    """The box head's inputs: (R, S, S, C) from `features`, then (R, C) from any `context` maps.
+def pool_regions(maps: Maps, input_boxes: Tensor, spec: Spec, masked: bool = False) -> list[Tensor]:
+    """The box head's inputs: (R, S, S, C) from the features, then (R, C) from any context maps.
 
-    Every map is (H, W, C).
+    With `masked`, no shape depends on the data: every map pools every region, shrunk to a point
+    where it belongs to another map.
     """
     strides = spec.architecture.pooled_strides
-    size, channels = spec.pooling.size, features[0].shape[2]
+    size, channels = spec.pooling.size, maps.features[0].shape[2]
     levels = pyramid_levels(input_boxes, strides)
-    pooled = features[0].new_empty(len(input_boxes), size, size, channels)
-    for level, (feature, stride) in enumerate(zip(features, strides, strict=True)):
-        members = (levels == level).nonzero()[:, 0]
-        if len(members):
+    pooled = input_boxes.new_empty(len(input_boxes), size, size, channels)
+    for level, (feature, stride) in enumerate(zip(maps.features, strides, strict=True)):
+        if masked:
+            own = (levels == level)[:, None]
+            part = pool(feature, input_boxes * own / stride, spec.pooling)
+            pooled = part.where(own[:, None, None], pooled)
+        elif len(members := (levels == level).nonzero()[:, 0]):
             pooled[members] = pool(feature, input_boxes[members] / stride, spec.pooling)
     means = [
         pool(feature, input_boxes / stride, CONTEXT_POOLING).flatten(1)
-        for feature, stride in zip(context, spec.architecture.context_strides, strict=True)
+        for feature, stride in zip(maps.context, spec.architecture.context_strides, strict=True)
     ]
     return [pooled, torch.cat(means, 1)] if means else [pooled]
 

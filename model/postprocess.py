@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from frcnn.model import boxes as box_ops
+from frcnn.model.engines.base import Regions
 from frcnn.model.spec import Spec
 from frcnn.model.transform import ImInfo
 
@@ -46,29 +47,22 @@ class Found(NamedTuple):
         )
 
 
-def select_detections(
-    logits: Tensor,
-    deltas: Tensor,
-    input_proposals: Tensor,
-    info: ImInfo,
-    spec: Spec,
-    selection: Selection,
-) -> Found:
+def select_detections(regions: Regions, info: ImInfo, spec: Spec, selection: Selection) -> Found:
     """The detections among R proposals, best first.
 
     Boxes are decoded in the image's frame. Caffe's inclusive widths need that; for the other
     families it makes no difference.
     """
     inclusive = spec.inclusive_boxes
-    scores = logits.softmax(1)[:, 1 + selection.slots]
-    regions, columns = torch.nonzero(scores > selection.score_threshold, as_tuple=True)
-    scores, slots = scores[regions, columns], selection.slots[columns]
+    scores = regions.logits.softmax(1)[:, 1 + selection.slots]
+    rows, columns = torch.nonzero(scores > selection.score_threshold, as_tuple=True)
+    scores, slots = scores[rows, columns], selection.slots[columns]
 
-    own_deltas = deltas.view(len(deltas), -1, 4)[
-        regions, 0 if spec.architecture.class_agnostic else slots
+    own_deltas = torch.unflatten(regions.deltas, 1, (-1, 4))[
+        rows, 0 if spec.architecture.class_agnostic else slots
     ]
-    proposals = info.to_image(input_proposals)[regions]
+    proposals = info.to_image(regions.boxes)[rows]
     boxes = box_ops.decode(own_deltas, proposals, spec.postprocess.delta_weights, inclusive)
-    boxes = box_ops.clip(boxes, *info.image_size, inclusive)
+    boxes = box_ops.clip(boxes, info.image_size, inclusive)
     visible = box_ops.sizes(boxes).amin(1) >= MIN_SIZE
     return Found(boxes, scores, slots).take(visible).suppress(selection, spec)

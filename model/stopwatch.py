@@ -11,6 +11,8 @@ class Stopwatch:
 
     def __init__(self) -> None:
         self.seconds: dict[str, float] = defaultdict(float)
+        self.batch_size = 1
+        """Of the batch that the image ran in."""
 
     @contextmanager
     def __call__(self, stage: str) -> Iterator[None]:

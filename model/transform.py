@@ -9,6 +9,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
+from frcnn.model.devices import CPU, constant, upload
 from frcnn.model.spec import Resize, Spec
 
 
@@ -49,39 +50,38 @@ def plan_resize(height: int, width: int, resize: Resize) -> ImInfo:
     return ImInfo((height, width), (m, n), (padded(m), padded(n)), scale, ratios)
 
 
-def to_input(image: Image.Image, info: ImInfo, spec: Spec) -> Tensor:
+def to_input(image: Image.Image, info: ImInfo, spec: Spec, device: torch.device = CPU) -> Tensor:
     """Resize, normalise and zero-pad an RGB image to (1, M', N', 3).
 
     `image` may be a copy of the P×Q image that was decoded at reduced size.
     """
-    pixels = _resize(image, info, spec.resize)
+    pixels = _resize(image, info, spec.resize, device)
     if spec.pixels.order == "bgr":
         pixels = pixels.flip(2)
     m, n = info.input_size
-    canvas = torch.zeros(*info.padded_size, 3)
+    canvas = torch.zeros(*info.padded_size, 3, device=device)
     # Whole rows against repeated constants vectorise; a last axis of three would not.
     rows = canvas.flatten(1)[:m, : 3 * n].copy_(pixels.flatten(1))
-    rows.sub_(torch.tensor(spec.pixels.mean).repeat(n))
-    rows.div_(torch.tensor(spec.pixels.std).repeat(n))
+    rows.sub_(constant(spec.pixels.mean, device).repeat(n))
+    rows.div_(constant(spec.pixels.std, device).repeat(n))
     return canvas[None]
 
 
-def _resize(image: Image.Image, info: ImInfo, resize: Resize) -> Tensor:
-    """(M, N, 3) pixels, on the 0–255 scale."""
+def _resize(image: Image.Image, info: ImInfo, resize: Resize, device: torch.device) -> Tensor:
+    """(M, N, 3) pixels, on the 0–255 scale. Methods that work in floats run on the device."""
     if resize.method == "pillow":
-        return torch.from_numpy(
-            np.array(image.resize(info.input_size[::-1], Image.Resampling.BILINEAR))
-        )
+        image = image.resize(info.input_size[::-1], Image.Resampling.BILINEAR)
     batch = torch.from_numpy(np.array(image))[None].permute(0, 3, 1, 2)
     if resize.method == "antialiased":
         batch = functional.interpolate(batch, info.input_size, mode="bilinear", antialias=True)
-    elif resize.method == "opencv" and batch.shape[2:] == info.image_size:
+    batch = upload(batch, device)
+    if resize.method == "opencv" and batch.shape[2:] == info.image_size:
         # torch rounds the size down where OpenCV may round up: extend the edge, then cut.
         extra = math.ceil(1 / info.scale)
         right, bottom = (extra if side * info.scale % 1 else 0 for side in info.image_size[::-1])
         batch = functional.pad(batch, (0, right, 0, bottom), mode="replicate").float()
         batch = functional.interpolate(batch, scale_factor=info.scale, mode="bilinear")
         batch = batch[:, :, : info.input_size[0], : info.input_size[1]]
-    else:
+    elif batch.shape[2:] != info.input_size:
         batch = functional.interpolate(batch.float(), info.input_size, mode="bilinear")
     return batch[0].permute(1, 2, 0)

@@ -21,11 +21,11 @@ class Metrics:
             "frcnn_stage_seconds", "Time in a stage.", ["stage"], buckets=SECONDS, registry=registry
         )
         self._batches = Histogram(
-            "frcnn_batch_size", "Images in a batch.", buckets=(1, 2, 4, 8, 16), registry=registry
+            "frcnn_batch_size", "Of each image's batch.", buckets=(1, 2, 4, 8), registry=registry
         )
 
     def observe(self, timed: Stopwatch) -> None:
-        """Record one image's run. Every engine takes one image at a time."""
-        self._batches.observe(1)
+        """Record one image's run."""
+        self._batches.observe(timed.batch_size)
         for stage, seconds in timed.seconds.items():
             self._stages.labels(stage).observe(seconds)

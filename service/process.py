@@ -13,3 +13,4 @@ def prepare_process() -> None:
     Image.MAX_IMAGE_PIXELS = None  # Our own limit, which a flag can raise, takes its place.
     warnings.filterwarnings("ignore", module="PIL")
     torch.set_num_threads(min(torch.get_num_threads(), cores()))  # torch does not see quotas.
+    torch.backends.cudnn.allow_tf32 = False  # Or fp32 on a GPU would have 10 bits, not 23.

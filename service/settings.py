@@ -26,8 +26,8 @@ class Settings:
     """The most that all request bodies may hold at once."""
     upload_timeout: PositiveFloat = 60
     """Seconds for a body to arrive."""
-    workers: PositiveInt = 2
-    """Images in the pipeline at once."""
+    workers: PositiveInt | None = None
+    """Images in the pipeline at once. Default: 2, or 16 on a GPU."""
     queue_size: PositiveInt = 64
     """Requests that may wait for a worker."""
     queue_timeout: PositiveFloat = 30

@@ -26,8 +26,9 @@ class Service:
 
     def __init__(self, detector: Detector, settings: Settings, metrics: Metrics):
         self.detector, self.metrics = detector, metrics
+        workers = settings.workers or detector.engine.workers
         self.scheduler = Scheduler(
-            detector.warm_up, settings.workers, settings.queue_size, settings.queue_timeout
+            detector.warm_up, workers, settings.queue_size, settings.queue_timeout
         )
         self.max_pixels = int(settings.max_megapixels * MEGA)
         self.ready = self.accepting = True

@@ -13,7 +13,8 @@ import torch
 import uvicorn
 
 from frcnn.model.detector import Detector
-from frcnn.model.engines.base import CPU, Engine
+from frcnn.model.devices import CPU
+from frcnn.model.engines.base import Engine
 from frcnn.model.model import Model
 from frcnn.model.spec import Anchors, Architecture, Pooling, Proposals, Resize, Spec
 from frcnn.service.app import create_app

@@ -10,6 +10,7 @@ from torchvision import ops
 
 from frcnn.model import boxes
 from frcnn.model.anchors import anchors_at, base_anchors
+from frcnn.model.networks.network import Maps
 from frcnn.model.pooling import pool
 from frcnn.model.proposals import propose
 from frcnn.model.spec import Anchors, Architecture, Pooling, Proposals, Resize, Spec
@@ -92,7 +93,9 @@ def test_the_short_side_is_600_and_the_long_side_at_most_1000(image, resized, sc
 def test_the_proposal_layer_clips_filters_and_keeps_the_best_300():
     torch.manual_seed(0)
     info = plan_resize(300, 400, CLASSIC.resize)
-    proposals, scores = propose([torch.randn(38, 50, 9)], [torch.randn(38, 50, 36)], info, CLASSIC)
+    proposals, scores = propose(
+        Maps([torch.randn(38, 50, 9)], [torch.randn(38, 50, 36)], [], []), info, CLASSIC
+    )
     assert len(proposals) == 300
     assert proposals.amin(0)[:2].tolist() == [0, 0]
     assert proposals.amax(0)[2:].tolist() == [800, 600]

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import frcnn
+from frcnn.model.devices import CPU
 from frcnn.model.engines import choice
-from frcnn.model.engines.base import CPU
 from frcnn.model.engines.hardware import cores
 from tests.support import CAT, rows_of
 

@@ -1,1 +1,1 @@
-"""Engines run a network's two dense stages. Box arithmetic stays outside them, in float32."""
+"""Engines run a network's two dense stages. Box arithmetic always stays in float32."""

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from frcnn.model.engines.base import CPU, Engine, Precision
+from frcnn.model.devices import CPU
+from frcnn.model.engines.base import Engine, Precision
 from frcnn.model.engines.compiled import cached_compile, fingerprint
 from frcnn.model.engines.hardware import has_bf16
 from frcnn.model.engines.runtime import ov

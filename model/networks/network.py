@@ -23,9 +23,9 @@ class Maps(NamedTuple):
     context: Sequence[Tensor]
 
     @classmethod
-    def of(cls, outputs: Sequence[Tensor], shape: Architecture) -> Self:
-        """Sort the trunk's outputs for a batch of one."""
-        maps = [output[0] for output in outputs]
+    def of(cls, outputs: Sequence[Tensor], shape: Architecture, image: int = 0) -> Self:
+        """Sort the trunk's outputs for one image of a batch."""
+        maps = [output[image] for output in outputs]
         levels, end = len(shape.strides), len(maps) - len(shape.context_strides)
         return cls(maps[:levels], maps[levels : 2 * levels], maps[2 * levels : end], maps[end:])
 

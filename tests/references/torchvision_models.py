@@ -6,7 +6,7 @@ from torchvision.models import detection
 from torchvision.transforms.functional import to_tensor
 
 from tests.references.seeded import seed, tune
-from tests.support import CAT
+from tests.support import PHOTOS
 
 
 def build(builder, **options):
@@ -15,7 +15,7 @@ def build(builder, **options):
 
 
 def seeded(model):
-    """Each batch norm also takes the statistics of a photograph, as training would give it."""
+    """Each batch norm also takes the statistics of the photographs, as training would give it."""
 
     def measure(norm, inputs):
         variance, mean = torch.var_mean(inputs[0], (0, 2, 3))
@@ -24,10 +24,15 @@ def seeded(model):
 
     norms = [module for module in model.modules() if hasattr(module, "running_var")]
     hooks = [norm.register_forward_pre_hook(measure) for norm in norms]
-    tune(seed(model), lambda: predict(model, CAT))
+    tune(seed(model), lambda: model([collage()]))
     for hook in hooks:
         hook.remove()
     return model
+
+
+def collage():
+    """A strip of each photograph."""
+    return torch.cat([to_tensor(Image.open(photo).resize((150, 400))) for photo in PHOTOS], 2)
 
 
 @torch.no_grad()
