@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torchvision.ops import box_iou
 
 from frcnn.model import boxes as box_ops
 from frcnn.model.engines.base import Regions
@@ -53,16 +54,32 @@ def select_detections(regions: Regions, info: ImInfo, spec: Spec, selection: Sel
     Boxes are decoded in the image's frame. Caffe's inclusive widths need that; for the other
     families it makes no difference.
     """
-    inclusive = spec.inclusive_boxes
-    scores = regions.logits.softmax(1)[:, 1 + selection.slots]
-    rows, columns = torch.nonzero(scores > selection.score_threshold, as_tuple=True)
-    scores, slots = scores[rows, columns], selection.slots[columns]
+    inclusive, rules = spec.inclusive_boxes, spec.postprocess
+    scores, proposals = regions.logits.softmax(1)[:, 1:], info.to_image(regions.boxes)
+    deltas = torch.unflatten(regions.deltas, 1, (-1, 4))
 
-    own_deltas = torch.unflatten(regions.deltas, 1, (-1, 4))[
-        rows, 0 if spec.architecture.class_agnostic else slots
-    ]
-    proposals = info.to_image(regions.boxes)[rows]
-    boxes = box_ops.decode(own_deltas, proposals, spec.postprocess.delta_weights, inclusive)
-    boxes = box_ops.clip(boxes, info.image_size, inclusive)
+    def moved(rows: Tensor | slice, slots: Tensor | int) -> Tensor:
+        boxes = box_ops.decode(deltas[rows, slots], proposals[rows], rules.delta_weights, inclusive)
+        return box_ops.clip(boxes, info.image_size, inclusive)
+
+    rows, columns = (scores[:, selection.slots] > selection.score_threshold).nonzero().T
+    slots = selection.slots[columns]
+    if rules.voting:
+        voted, places = slots.unique(return_inverse=True)
+        boxes = _vote(moved(slice(None), 0), scores[:, voted])[rows, places]
+        boxes = box_ops.clip(boxes, info.image_size, inclusive)
+    else:
+        boxes = moved(rows, 0 if spec.architecture.class_agnostic else slots)
     visible = box_ops.sizes(boxes).amin(1) >= MIN_SIZE
-    return Found(boxes, scores, slots).take(visible).suppress(selection, spec)
+    return Found(boxes, scores[rows, slots], slots).take(visible).suppress(selection, spec)
+
+
+def _vote(boxes: Tensor, scores: Tensor) -> Tensor:
+    """(R, K, 4): for each of (R, 4) boxes, the mean of those near it, by their (R, K) scores.
+
+    NMS picks one of several near ties, and a little noise can make it pick another. The mean
+    hardly moves (Gidaris and Komodakis, 2015).
+    """
+    near, weights = (box_iou(boxes, boxes) >= 0.5).double(), scores.double() ** 4
+    sums = torch.einsum("nr,rkc->nkc", near, weights[..., None] * boxes[:, None])
+    return (sums / (near @ weights)[..., None]).float()

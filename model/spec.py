@@ -136,6 +136,7 @@ class Postprocess(Frozen):
 
     delta_weights: DeltaWeights = (10.0, 10.0, 5.0, 5.0)
     iou_threshold: Fraction = 0.5
+    voting: bool = Field(False, description="Average each detection with the boxes around it.")
 
 
 class Category(Frozen):
@@ -166,8 +167,10 @@ class Spec(Frozen):
         return tuple(category for category in self.classes if category)
 
     @model_validator(mode="after")
-    def _anchors_fit_the_maps(self) -> Self:
+    def _parts_fit(self) -> Self:
         sizes, maps = self.anchors.sizes, len(self.architecture.strides)
         if len(sizes) != maps or len({len(level) for level in sizes}) != 1:
             raise ValueError(f"anchors.sizes needs {maps} lists of equal length, one for each map")
+        if self.postprocess.voting and not self.architecture.class_agnostic:
+            raise ValueError("postprocess.voting needs a class-agnostic box regression")
         return self

@@ -6,6 +6,7 @@ import socket
 from dataclasses import replace
 
 import pytest
+import torch
 from PIL import Image
 
 import frcnn
@@ -15,6 +16,7 @@ from frcnn.service.cli.main import app
 from frcnn.weights.catalogue import CATALOGUE
 from frcnn.weights.loading import load_model
 from frcnn.weights.modelfile import write_model
+from frcnn.weights.overrides import Overrides
 from tests.support import CAT, COFFEE
 
 
@@ -41,11 +43,9 @@ def test_detect_goes_on_past_a_bad_file_and_overwrites_nothing(
 def test_convert_writes_a_file_that_needs_no_flags(checkpoint, tmp_path):
     out = tmp_path / "mine.safetensors"
     run("convert", "--model", checkpoint, "--out", out, "--labels", "a,b,c", "--short-side", 128)
-    expected = frcnn.load(
-        checkpoint, engine="torch", labels=["a", "b", "c"], short_side=128
-    ).detect(CAT)
-    assert expected.detections
-    assert frcnn.load(out, engine="torch").detect(CAT) == expected
+    expected = load_model(checkpoint, Overrides(labels=["a", "b", "c"], short_side=128))
+    assert load_model(out).spec == expected.spec
+    torch.testing.assert_close(load_model(out).tensors, expected.tensors, atol=0, rtol=0)
     with pytest.raises(frcnn.FrcnnError, match="exists"):
         run("convert", "--model", checkpoint, "--out", out)
 

@@ -11,7 +11,7 @@ import yaml
 import frcnn
 from frcnn.weights.loading import load_model
 from tests.references.seeded import seeded_tensor
-from tests.support import ASTRONAUT, CAT, PHOTOS, ROOT, assert_same_detections, rows_of
+from tests.support import CAT, COFFEE, PHOTOS, ROOT, assert_same_detections, rows_of
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
 
@@ -46,8 +46,9 @@ def custom(tmp_path):
     return tmp_path / "model_final.pth"
 
 
+# Not the astronaut: two of its proposals overlap by 0.7000, so rounding decides their NMS.
 @pytest.mark.parametrize(
-    ("engine", "photo", "protocol"), [("torch", ASTRONAUT, 2), ("openvino", CAT, 5)]
+    ("engine", "photo", "protocol"), [("torch", COFFEE, 2), ("openvino", CAT, 5)]
 )
 def test_a_model_zoo_pkl_needs_no_config(tmp_path, engine, photo, protocol):
     recording, tensors = recorded("zoo")

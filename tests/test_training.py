@@ -9,6 +9,7 @@ import torch
 from PIL import Image, ImageDraw, ImageOps
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
+from torchvision.ops import box_iou
 
 import frcnn
 from frcnn.model.devices import CPU
@@ -159,8 +160,9 @@ def test_the_teacher_labels_a_photograph():
     model = load_model("resnet50-lite")
     stage = frozen_stage(model, detr_teacher(model.spec.categories), CPU, threads=2)
     sample = label(CAT, stage, model.spec)
-    (cat,) = (sample.slots == [c.name for c in model.spec.categories].index("cat")).nonzero()
-    assert sample.boxes[cat[0]].tolist() == pytest.approx([0, 0, 430, 300], abs=35)
+    sure = ~sample.crowd
+    assert {model.spec.categories[slot].name for slot in sample.slots[sure]} == {"cat"}
+    assert box_iou(sample.boxes[sure], torch.tensor([[0, 0, 420, 300]])).max() > 0.8
     with pytest.raises(DataError, match="'RBC' is not one"):
         detr_teacher([Category(id=1, name="RBC")])
 

@@ -62,7 +62,7 @@ class Trunk(nn.Module):
 
     def above_backbone(self, backbone_maps: list[Tensor]) -> list[Tensor]:
         """The rest of `forward`, for training over a frozen backbone."""
-        levels = self.pyramid(backbone_maps)
+        levels = self.pyramid(backbone_maps) if len(backbone_maps) > 1 else backbone_maps
         objectness, deltas = zip(*(self.rpn(level) for level in levels), strict=True)
         features = levels[: len(self.shape.pooled_strides)]
         context = backbone_maps[len(backbone_maps) - len(self.context_channels) :]

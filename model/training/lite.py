@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from frcnn.model.model import Model
 from frcnn.model.networks.detr import WhitenedDetr
 from frcnn.model.quantize import measuring_ranges
-from frcnn.model.spec import Anchors, Architecture, Category, Proposals, Resize, Spec
+from frcnn.model.spec import Anchors, Architecture, Category, Postprocess, Proposals, Resize, Spec
 from frcnn.model.training.recipes import random_network
 
 
@@ -26,6 +26,7 @@ def lite_spec(classes: Iterable[Category], short_side: int | None = None) -> Spe
         resize=Resize(short_side=side, long_side=side * 1024 // 608, method="antialiased"),
         anchors=Anchors(sizes=((28, 52), (80, 124), (180, 256), (360, 512)), offset=0.5),
         proposals=Proposals(pre_nms=400, post_nms=300),
+        postprocess=Postprocess(voting=True),
         classes=tuple(classes),
     )
 
