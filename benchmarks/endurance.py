@@ -1,19 +1,21 @@
 """The default service under overload, over a long run, and against huge inputs."""
 
+import asyncio
 import random
 import resource
 import socket
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import cycle
 from pathlib import Path
 from statistics import median, quantiles
 
+import uvloop
 from cyclopts import App
 from PIL import Image
 
-from benchmarks.harness import Answer, in_parallel, serving
+from benchmarks.harness import Answer, Server, in_parallel, serving
 from frcnn.model.images import find_images
 from tests.support import encoded
 
@@ -21,33 +23,71 @@ app = App(result_action="return_none")
 SERVE = ("frcnn", "serve", "--device", "cpu")
 
 
+class Exchange(asyncio.Protocol):
+    """One request at the least cost, since the client takes its CPU time from the server."""
+
+    def __init__(self, request: bytes, answer: asyncio.Future[Answer]):
+        self.request, self.answer, self.data, self.start = request, answer, b"", time.perf_counter()
+
+    def connection_made(self, transport):
+        self.transport = transport
+        transport.write(self.request)
+
+    def data_received(self, data):
+        self.data += data
+        head, _, body = self.data.partition(b"\r\n\r\n")
+        if b"content-length: %d\r" % len(body) in head + b"\r":
+            seconds = time.perf_counter() - self.start
+            self.answer.set_result(Answer(int(head[9:12]), body, seconds, {}))
+            self.transport.abort()
+
+    def connection_lost(self, error):
+        if not self.answer.done():
+            self.answer.set_result(Answer(0, self.data, 0, {}))
+
+
+async def flood(server: Server, photos: list[bytes], rate: float, seconds: int):
+    """The answers, those of the probes, how many were served in time, and how many were open."""
+    loop, sent, probes = asyncio.get_running_loop(), [], []
+    post = b"POST /detect HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n%b"
+    requests = cycle([post % (len(photo), photo) for photo in photos])
+
+    async def send(request: bytes, answers: list[asyncio.Future[Answer]]) -> None:
+        answers.append(answer := loop.create_future())
+        await loop.create_connection(lambda: Exchange(request, answer), "127.0.0.1", server.port)
+
+    start = time.perf_counter()
+    for index in range(int(seconds * rate)):
+        await asyncio.sleep(start + index / rate - time.perf_counter())
+        await send(next(requests), sent)
+        if index % 20 == 0:
+            await send(b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n", probes)
+    served = sum(future.done() and future.result().status == 200 for future in sent)
+    await asyncio.sleep(0.1)
+    unanswered = sum(not future.done() for future in sent)
+    server.process.terminate()
+    return await asyncio.gather(*sent), await asyncio.gather(*probes), served, unanswered
+
+
 @app.command
 def overload(images: Path, seconds: int = 120, factor: int = 10) -> None:
     """Requests arrive at `factor` times the peak rate, whatever the answers. Then SIGTERM."""
     photos = [photo.read_bytes() for photo in find_images(images)[:24]]
-    with serving(*SERVE) as server, ThreadPoolExecutor(200) as threads:
+    with serving(*SERVE) as server:
         expected = [server.send("/detect", photo).body for photo in photos]
-        peak = max(server.throughput(photos, clients, 120) for clients in (2, 16))
-        start, sent, probes = time.perf_counter(), [], []
-        for index in range(int(seconds * factor * peak)):
-            time.sleep(max(0, start + index / (factor * peak) - time.perf_counter()))
-            sent.append(threads.submit(server.send, "/detect", photos[index % len(photos)]))
-            if index % 10 == 0:
-                probes.append(threads.submit(server.send, "/healthz"))
-        served = sum(future.done() and future.result().status == 200 for future in sent)
-        time.sleep(0.1)
-        unanswered = sum(not future.done() for future in sent)
-        server.process.terminate()
-        answers = [future.result() for future in sent]
+        peak = max(server.throughput(photos, clients, 72) for clients in (2, 16))
+        answers, probes, served, unanswered = uvloop.run(
+            flood(server, photos, factor * peak, seconds)
+        )
         exit_code = server.process.wait(60)
     wrong = sum(
         a.status == 200 and a.body != expected[i % len(photos)] for i, a in enumerate(answers)
     )
-    p99 = quantiles((probe.result().seconds for probe in probes), n=100)[98]
+    p99 = quantiles((probe.seconds for probe in probes), n=100)[98]
     print(f"Statuses {dict(Counter(answer.status for answer in answers))}, {wrong} wrong answers")
-    print(f"{served / seconds:.1f} images/s, {served / seconds / peak:.0%} of the peak {peak:.1f}")
-    print(f"/healthz p99 {1000 * p99:.0f} ms")
-    print(f"SIGTERM with {unanswered} requests open: all answered, exit code {exit_code}")
+    print(f"{served / seconds:.2f} images/s, {served / seconds / peak:.1%} of the peak {peak:.2f}")
+    print(f"/healthz {dict(Counter(probe.status for probe in probes))}, p99 {1000 * p99:.0f} ms")
+    print(f"SIGTERM with {unanswered} requests open; exit code {exit_code}. Status 0 is a loss")
 
 
 @app.command

@@ -1,4 +1,4 @@
-"""What happens around every request: its id, its timing, its log line and its count."""
+"""What happens around every request: its id, an early refusal, its log line and its count."""
 
 import logging
 import re
@@ -27,7 +27,7 @@ class Observer:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        request, start, status = Request(scope), time.perf_counter(), 0
+        request, start, status, route = Request(scope), time.perf_counter(), 0, "other"
         given = request.headers.get("x-request-id", "")
         request.state.id = given if PLAIN_ID.fullmatch(given) else uuid.uuid4().hex
 
@@ -42,13 +42,17 @@ class Observer:
             await send(message)
 
         try:
+            if request.method == "POST" and scope["path"] == "/detect":
+                # Routing costs more than refusing, and under overload most requests are refused.
+                route = scope["path"]
+                request.app.state.service.check_room()
             await self._app(scope, receive, send_with_headers)
         except Exception as error:
             if status:
                 raise
             await (await error_response(request, error))(scope, receive, send_with_headers)
         finally:
-            route = getattr(scope.get("route"), "path", "other")
+            route = getattr(scope.get("route"), "path", route)
             ms = round(1000 * (time.perf_counter() - start), 1)
             self._metrics.requests.labels(route, status).inc()
             if route not in QUIET_ROUTES or status != 200:

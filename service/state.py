@@ -37,12 +37,16 @@ class Service:
         self._one_huge_image = threading.Lock()
         metrics.queue_depth.set_function(lambda: self.scheduler.waiting)
 
-    @asynccontextmanager
-    async def admit(self, request: Request) -> AsyncIterator[Upload]:
-        """Read a request's body, if there is room for its work."""
+    def check_room(self) -> None:
+        """Refuse work that the service could not take now."""
         if not self.accepting:
             raise UnavailableError("the service is shutting down")
         self.scheduler.check_room()
+
+    @asynccontextmanager
+    async def admit(self, request: Request) -> AsyncIterator[Upload]:
+        """Read a request's body, if there is room for its work."""
+        self.check_room()
         self.open_requests += 1
         try:
             async with self._uploads.read(request) as upload:
