@@ -213,3 +213,10 @@ def test_a_newer_format_asks_for_a_newer_release(tmp_path):
     save_file({}, path := tmp_path / "new.safetensors", {"frcnn": '{"format_version": 2}'})
     with pytest.raises(ModelError, match="version 2, which needs a newer"):
         load_model(path)
+
+
+def test_a_model_file_with_a_damaged_header_is_refused(checkpoint, tmp_path):
+    write_model(load_model(checkpoint), path := tmp_path / "ours.safetensors")
+    path.write_bytes(path.read_bytes().replace(b"pixels.mean", b"pi:els.mean"))
+    with pytest.raises(ModelError, match="damaged"):
+        load_model(path)

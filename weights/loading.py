@@ -53,13 +53,13 @@ def load_model(source: str | Path, overrides: Overrides | None = None) -> Model:
     try:
         model = overrides.apply(_read(name, path, overrides))
         _check(model)
+        values = "; ".join(f"{field} = {_shown(model, field)}" for field in model.assumed)
     except ModelError as error:
         raise ModelError(f"cannot load {source}: {error}") from error
     except Exception as error:  # Four parsers stand behind this, each with errors of its own.
         reason = f"it is damaged, cut off or not a supported checkpoint ({explain(error)})"
         raise ModelError(f"cannot load {source}: {reason}") from error
     if model.assumed:
-        values = "; ".join(f"{field} = {_shown(model, field)}" for field in model.assumed)
         log.warning("%s does not state these, so they are assumed: %s", path.name, values)
     return model
 
