@@ -65,7 +65,7 @@ def select_detections(regions: Regions, info: ImInfo, spec: Spec, selection: Sel
     rows, columns = (scores[:, selection.slots] > selection.score_threshold).nonzero().T
     slots = selection.slots[columns]
     if rules.voting:
-        voted, places = slots.unique(return_inverse=True)
+        voted, places = torch.unique(slots, return_inverse=True)
         boxes = _vote(moved(slice(None), 0), scores[:, voted])[rows, places]
         boxes = box_ops.clip(boxes, info.image_size, inclusive)
     else:
@@ -82,4 +82,4 @@ def _vote(boxes: Tensor, scores: Tensor) -> Tensor:
     """
     near, weights = (box_iou(boxes, boxes) >= 0.5).double(), scores.double() ** 4
     sums = torch.einsum("nr,rkc->nkc", near, weights[..., None] * boxes[:, None])
-    return (sums / (near @ weights)[..., None]).float()
+    return sums.div((near @ weights)[..., None]).float()

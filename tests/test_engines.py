@@ -1,6 +1,8 @@
 """Choosing an engine and a precision."""
 
 import os
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -73,3 +75,26 @@ def test_threads_follow_the_cpus_that_the_process_may_use(monkeypatch):
 def test_a_misspelt_keyword_is_an_error():
     with pytest.raises(ValueError, match="precison"):
         frcnn.load(precison="fp32")
+
+
+FIRST_CALLS = """
+import sys, threading, torch
+from frcnn.model.engines.openvino import OpenVinoStage, ov
+
+x = ov.opset13.parameter([1, 2], ov.Type.f32)
+compiled = ov.Core().compile_model(ov.Model([ov.opset13.relu(x)], [x]), "CPU")
+stage, together, pixels = OpenVinoStage(compiled), threading.Barrier(8), torch.ones(1, 2)
+sys.setswitchinterval(1e-6)
+
+def call():
+    together.wait()
+    sys.stdout.write(str(int(stage(pixels)[0].sum())))
+
+for _ in range(8):
+    threading.Thread(target=call).start()
+"""
+
+
+def test_threads_that_start_together_do_not_deadlock():
+    """It needs a new process, as only OpenVINO's very first calls can."""
+    assert subprocess.check_output([sys.executable, "-c", FIRST_CALLS], timeout=120) == b"2" * 8

@@ -17,6 +17,8 @@ from frcnn.model.quantize import Ranges, ranges_under, with_rounding
 
 PIXELS = [(1, -1, -1, 3)]
 """The trunk's input shapes; -1 is a free size."""
+_FIRST_CALLS = threading.Lock()
+"""OpenVINO's bindings can deadlock if two threads hand them their first array at once."""
 
 
 class OpenVinoStage:
@@ -27,8 +29,13 @@ class OpenVinoStage:
         self._local = threading.local()
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
-        if not hasattr(self._local, "request"):
+        if hasattr(self._local, "request"):
+            return self._infer(inputs)
+        with _FIRST_CALLS:
             self._local.request = self._compiled.create_infer_request()
+            return self._infer(inputs)
+
+    def _infer(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         arrays = [tensor.contiguous().numpy() for tensor in inputs]
         outputs = self._local.request.infer(arrays, share_inputs=True, share_outputs=True)
         return [torch.from_numpy(array) for array in outputs.to_tuple()]
