@@ -13,9 +13,9 @@ applications:
         ray_actor_options:
           num_cpus: 2
           num_gpus: 0 # A share, such as 0.25, puts four replicas on each GPU.
-        max_ongoing_requests: 8
+        max_ongoing_requests: 4 # Ray fills the nearest replica first. On a GPU, try 32.
         max_queued_requests: 256
         autoscaling_config:
           min_replicas: 1
           max_replicas: 8
-          target_ongoing_requests: 3
+          target_ongoing_requests: 2

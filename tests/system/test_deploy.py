@@ -79,7 +79,7 @@ def test_replicas_answer_as_one_server_does_and_outlive_a_kill(url, detector):
 
     before = replicas()
     assert len(set(before.values())) == 2
-    with ThreadPoolExecutor(4) as threads:
+    with ThreadPoolExecutor(8) as threads:
         busy = {pid: psutil.Process(pid).cpu_times().user for pid in before}
         assert list(threads.map(send, range(24))) == [expected] * 24
         assert all(psutil.Process(pid).cpu_times().user > busy[pid] + 0.3 for pid in before)
