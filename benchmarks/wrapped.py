@@ -82,7 +82,10 @@ class LitePooler(nn.Module):
         rows = [torch.where(LevelMapper(3, 5)(boxes) == level)[0] for level in range(3)]
         pooled = torch.cat([align(str(n), boxes[0][rows[n]], 8 << n) for n in range(3)])
         context = [align(str(4 + n), boxes[0], 16 << n, 1, 3).flatten(1) for n in range(2)]
-        return pooled[torch.cat(rows).argsort()].permute(0, 2, 3, 1), torch.cat(context, 1)
+        margins = 0.2 * (boxes[0][:, 2:] - boxes[0][:, :2])
+        patches = align("0", boxes[0] + torch.cat([-margins, margins], 1), 8, 12, 1)
+        pooled = pooled[torch.cat(rows).argsort()]
+        return pooled.permute(0, 2, 3, 1), torch.cat(context, 1), patches.permute(0, 2, 3, 1)
 
 
 class LitePredictor(nn.Module):

@@ -60,13 +60,13 @@ def nms(
     """
     boxes = _continuous(boxes, inclusive)
     order = scores.argsort(descending=True, stable=True)
-    count = 3 * limit
+    count = limit + limit // 2
     while True:
         best = order[:count]
         kept: Tensor = best[batched_nms(boxes[best], scores[best], groups[best], iou_threshold)]
         if len(kept) >= limit or count >= len(order):
             return kept[:limit]
-        count *= 3
+        count = math.ceil(1.5 * count * limit / len(kept))
 
 
 def nms_mask(

@@ -1,6 +1,8 @@
 """Errors whose message is written for the user."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
@@ -47,3 +49,12 @@ def describe_fields(complaints: Sequence[Mapping[str, Any]]) -> str:
         f"{'.'.join(map(str, complaint['loc']))}: {complaint['msg']}".removeprefix(": ")
         for complaint in complaints[:3]
     )
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Say which of many images could not be read."""
+    try:
+        yield
+    except ImageError as error:
+        raise DataError(f"{path}: {error}") from error

@@ -13,7 +13,7 @@ from frcnn.model.calibration import calibrate
 from frcnn.model.detector import Detector
 from frcnn.model.engines.choice import Runtime, build_engine
 from frcnn.model.engines.hardware import has_fast_int8
-from frcnn.model.errors import DataError, ImageError, ModelError
+from frcnn.model.errors import DataError, ModelError, naming
 from frcnn.model.images import read_picture
 from frcnn.model.model import Model
 from frcnn.model.results import Detection, Options
@@ -48,10 +48,8 @@ def optimize(model: Model, images: Sequence[Path]) -> tuple[Model, Report]:
         raise DataError(f"at least {MIN_IMAGES} images are needed, and there are {len(images)}")
     sample = random.Random(0).sample(images, min(len(images), MAX_IMAGES))
     for path in sample:
-        try:
+        with naming(path):
             read_picture(path, model.spec.resize)
-        except ImageError as error:
-            raise DataError(f"{path}: {error}") from error
     seen, held_out = sample[::2], sample[1::2]
     model = calibrate(model, tqdm(seen, "Calibrating", unit="image"))
     (exact, fp32_seconds), (fast, int8_seconds) = (

@@ -15,9 +15,11 @@ Ranges = Mapping[str, tuple[float, float]]
 """The least and greatest input of each layer that may run in int8, by its module name."""
 
 FLOAT_LAYERS = re.compile(
-    r"(query|key|value|output|whiten\.3|squeeze|excite|head\.(context_)?scores|head\.deltas)$"
+    r"(query|key|value|output|whiten\.3|head\..*(scores|deltas|condition))$"
+    r"|backbone\.(lower|upper)\."
 )
-"""Attention, gates and the final predictors cost little and lose most, so they stay in floats."""
+"""Attention and the final predictors cost little and lose most, so they stay in floats. So does
+MobileNet: a trained one's channels differ too much in range to share a scale."""
 
 
 @contextmanager
@@ -91,7 +93,9 @@ def with_rounding(stage: nn.Module, ranges: Ranges) -> nn.Module:
         if not parametrize.is_parametrized(layer):
             parametrize.register_parametrization(layer, "weight", _RoundedWeights(layer))
         # Rounding before a max pool gives the same values, and the pool runs in integers too.
-        after_pool = isinstance(layers.get(node.args[0].target), nn.MaxPool2d)
+        # But OpenVINO leaves a pool that rounds its size up in floats, and the next layer with it.
+        before = layers.get(node.args[0].target)
+        after_pool = isinstance(before, nn.MaxPool2d) and not before.ceil_mode
         _round_input(node.args[0] if after_pool else node, *ranges[node.target])
     traced.recompile()
     return traced

@@ -49,6 +49,7 @@ class Architecture(Frozen):
     split_scores: bool = Field(
         False, description="The background's logit alone says whether; the others, only which."
     )
+    refiner: bool = Field(False, description="The box head ends in a vote on each edge.")
 
     @property
     def strides(self) -> tuple[int, ...]:
@@ -80,6 +81,10 @@ class Resize(Frozen):
         "one grey level, and faster."
     )
     pad_multiple: int = Field(32, ge=1, le=256)
+
+    def at(self, short_side: int) -> Self:
+        """The same rules for another short side."""
+        return self.model_copy(update={"short_side": short_side})
 
 
 class Pixels(Frozen):
@@ -173,4 +178,6 @@ class Spec(Frozen):
             raise ValueError(f"anchors.sizes needs {maps} lists of equal length, one for each map")
         if self.postprocess.voting and not self.architecture.class_agnostic:
             raise ValueError("postprocess.voting needs a class-agnostic box regression")
+        if self.architecture.refiner and self.architecture.backbone != "detr":
+            raise ValueError("architecture.refiner needs the detr backbone")
         return self

@@ -7,12 +7,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torchvision import ops
+from torchvision.models.detection._utils import BoxCoder
 
 from frcnn.model import boxes
 from frcnn.model.anchors import anchors_at, base_anchors
 from frcnn.model.networks.network import Maps
-from frcnn.model.pooling import pool
+from frcnn.model.networks.refiner import count_votes
 from frcnn.model.proposals import propose
+from frcnn.model.roi import pool
 from frcnn.model.spec import Anchors, Architecture, Pooling, Proposals, Resize, Spec
 from frcnn.model.training.targets import IGNORED, NEGATIVE, match_anchors
 from frcnn.model.transform import plan_resize
@@ -105,6 +107,20 @@ def test_the_proposal_layer_clips_filters_and_keeps_the_best_300():
 
 
 @given(seeds)
+def test_cells_that_all_point_at_a_box_elect_it(seed):
+    torch.manual_seed(seed)
+    region = torch.tensor([[100.0, 50, 200, 250]])
+    truth = region + 40 * torch.rand(1, 4) - 20
+    rows, columns = torch.meshgrid(torch.arange(320.0), torch.arange(320.0), indexing="ij")
+    patch = torch.tensor([[80.0, 10, 220, 290]])
+    cells = ops.roi_align(torch.stack([columns, rows])[None] + 0.5, [patch], 12, 1, 1, True)
+    offsets = (truth[..., None] - cells.flatten(2).repeat(1, 2, 1)) / torch.tensor([[10], [20]] * 2)
+    deltas = count_votes(torch.cat([torch.randn(1, 4, 144), offsets], 1), torch.randn(1, 4))
+    elected = BoxCoder((10, 10, 5, 5)).decode_single(deltas, region)
+    torch.testing.assert_close(elected, truth, atol=1e-2, rtol=0)
+
+
+@given(seeds)
 def test_decoding_undoes_encoding(seed):
     truth, anchors = random_boxes(seed, 20, high=30), random_boxes(seed + 1, 20, high=30)
     weights = (10, 10, 5, 5)
@@ -131,6 +147,16 @@ def test_roi_align_is_torchvisions_even_beyond_the_edges(seed, height, width, sa
     expected = ops.roi_align(feature.permute(2, 0, 1)[None], [regions], 7, 1, samples, aligned)
     pooled = pool(feature, regions, Pooling(samples=samples, aligned=aligned))
     torch.testing.assert_close(pooled.permute(0, 3, 1, 2), expected, atol=1e-4, rtol=0)
+
+
+@given(seeds, st.integers(1, 70), st.integers(1, 70), st.sampled_from([6, 7]), st.booleans())
+def test_roi_max_pooling_is_torchvisions_even_beyond_the_edges(seed, height, width, size, halves):
+    torch.manual_seed(seed)
+    feature, regions = torch.randn(height, width, 3), random_boxes(seed, 40, low=-4, high=70)
+    regions = (2 * regions).round() / 2 if halves else regions
+    expected = ops.roi_pool(feature.permute(2, 0, 1)[None], [regions], size)
+    pooled = pool(feature, regions, Pooling(method="max", size=size))
+    assert pooled.permute(0, 3, 1, 2).equal(expected)
 
 
 @given(st.integers(1, 9000), st.integers(1, 9000), st.sampled_from(["pillow", "torchvision"]))

@@ -6,11 +6,13 @@ import sys
 
 import pytest
 import torch
+from torch import nn
 
 import frcnn
 from frcnn.model.devices import CPU
 from frcnn.model.engines import choice
-from frcnn.model.engines.hardware import cores
+from frcnn.model.engines.hardware import cores, has_fast_int8
+from frcnn.model.engines.openvino import convert, ov
 from tests.support import CAT, rows_of
 
 
@@ -63,6 +65,17 @@ def test_half_precision_that_loses_the_answers_is_not_chosen(state, tmp_path, ca
     torch.save(fragile, path := tmp_path / "fragile.pth")
     assert frcnn.load(path, device="cpu", engine="torch").engine.precision == "fp32"
     assert "using fp32" in caplog.text
+
+
+@pytest.mark.skipif(not has_fast_int8(), reason="int8 is not offered on this CPU")
+@pytest.mark.parametrize("rounds_up", [False, True])
+def test_the_layer_after_a_max_pool_runs_in_integers(rounds_up):
+    pool = nn.MaxPool2d(2, ceil_mode=rounds_up)
+    layers = nn.Sequential(nn.Conv2d(8, 8, 3), nn.ReLU(), pool, nn.Conv2d(8, 8, 3))
+    graph = convert(layers, [(1, 8, -1, -1)], {"0": (0, 1), "3": (0, 1)})
+    facts = [x.rt_info for x in ov.compile_model(graph, "CPU").get_runtime_model().get_ops()]
+    convolutions = [x for x in facts if x["layerType"].value == "Convolution"]
+    assert [x["runtimePrecision"].value for x in convolutions] == ["u8", "u8"]
 
 
 def test_threads_follow_the_cpus_that_the_process_may_use(monkeypatch):

@@ -13,19 +13,21 @@ from torchvision.ops import box_iou
 
 import frcnn
 from frcnn.model.devices import CPU
-from frcnn.model.errors import DataError
+from frcnn.model.errors import DataError, ModelError
 from frcnn.model.results import Detection
 from frcnn.model.spec import Category
 from frcnn.model.training import lite, loop
+from frcnn.model.training.classic import classic_spec
 from frcnn.model.training.evaluation import evaluate, score
 from frcnn.model.training.formats import read_dataset
 from frcnn.model.training.frozen import frozen_stage
+from frcnn.model.training.recipes import continued
 from frcnn.model.training.teacher import label
 from frcnn.model.training.views import random_view
 from frcnn.service.cli.main import app
 from frcnn.weights.backbones import detr_teacher
 from frcnn.weights.loading import load_model
-from tests.support import CAT
+from tests.support import CAT, VERSION_1
 
 SMALL = ["--short-side=128", "--device=cpu"]
 COLOURS = {3: "red", 7: "blue"}
@@ -103,6 +105,18 @@ def test_training_survives_a_kill_and_learns_a_tiny_dataset(squares, tmp_path, m
     trained = frcnn.load(out, device="cpu", engine="torch")
     assert [(c.id, c.name) for c in trained.spec.categories] == list(COLOURS.items())
     assert evaluate(trained, read_dataset(squares)).ap50 > 90
+
+
+def test_training_goes_on_from_an_earlier_model(squares, tmp_path):
+    earlier, out = load_model(VERSION_1), tmp_path / "next.safetensors"
+    same_classes = continued(earlier, lite.lite_spec(earlier.spec.classes))
+    assert all(same_classes.tensors[name].equal(x.float()) for name, x in earlier.tensors.items())
+    app(["train", f"--data={squares}", f"--out={out}", f"--start={VERSION_1}", "--steps=8", *SMALL])
+    trained, name = load_model(out), "head.hidden.0.weight"
+    assert [category.name for category in trained.spec.categories] == ["red", "blue"]
+    assert 0 < (trained.tensors[name] - earlier.tensors[name]).abs().max() < 0.01
+    with pytest.raises(ModelError, match="with this --arch"):
+        continued(earlier, classic_spec("zf", earlier.spec.classes))
 
 
 def test_the_classic_network_learns_and_eval_reports_on_it(squares, tmp_path, capsys):

@@ -16,7 +16,8 @@ from frcnn.model.spec import Frozen, Spec
 from frcnn.weights.backbones import detr_trunk
 
 METADATA_KEY = "frcnn"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 1 has no `refiner` in its spec, and is read as a model without one."""
 
 
 class Header(Frozen):
@@ -33,7 +34,7 @@ class Header(Frozen):
 
 def read_model(name: str, header_json: str, tensors: dict[str, Tensor]) -> Model:
     """The model in a file of ours, with its trunk fetched if the file leaves that out."""
-    if (version := json.loads(header_json)["format_version"]) != FORMAT_VERSION:
+    if (version := json.loads(header_json)["format_version"]) > FORMAT_VERSION:
         raise ModelError(f"it has format version {version}, which needs a newer frcnn-serve")
     header = Header.model_validate_json(header_json)
     trunk = detr_trunk() if header.trunk else {}

@@ -40,12 +40,15 @@ def check_fused(fused: Fused, model: Model, device: torch.device) -> None:
     spec, network = model.spec, model.network()
     patterns = [_pattern(spec, left) for left in (-2, -1.2)]
     all_maps = [Maps.of(network.trunk(pixels), spec.architecture) for pixels, _ in patterns]
+    leaders = [
+        propose(x, info, spec)[0][:16] for x, (_, info) in zip(all_maps, patterns, strict=True)
+    ]
     for batch in ([0], [0], [1], [0, 1], [0, 1], [1, 0]):
         answers = fused.run([(patterns[i][0].to(device), patterns[i][1]) for i in batch])
         for index, regions in zip(batch, answers, strict=True):
             if regions is None:
                 raise ArithmeticError("its NMS did not settle")
-            best = propose(all_maps[index], patterns[index][1], spec)[0][:16]
+            best = leaders[index]
             if len(best) and not (box_iou(best, regions.boxes) > 0.6).any(1).float().mean() > 0.7:
                 raise ArithmeticError("its proposals differ from fp32's")
             if len(boxes := regions.boxes[:16]):
@@ -57,7 +60,7 @@ def check_fused(fused: Fused, model: Model, device: torch.device) -> None:
 
 def _pattern(spec: Spec, left: float) -> tuple[Tensor, ImInfo]:
     image = Image.effect_mandelbrot((256, 192), (left, -1.2, 1, 1.2), 30).convert("RGB")
-    info = plan_resize(192, 256, spec.resize.model_copy(update={"short_side": 192}))
+    info = plan_resize(192, 256, spec.resize.at(192))
     return to_input(image, info, spec), info
 
 

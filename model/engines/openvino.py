@@ -13,6 +13,8 @@ from frcnn.model.engines.compiled import cached_compile, fingerprint
 from frcnn.model.engines.hardware import has_bf16
 from frcnn.model.engines.runtime import ov
 from frcnn.model.model import Model
+from frcnn.model.networks.detr import Attention
+from frcnn.model.networks.refiner import GRID
 from frcnn.model.quantize import Ranges, ranges_under, with_rounding
 
 PIXELS = [(1, -1, -1, 3)]
@@ -47,11 +49,14 @@ def openvino_engine(model: Model, precision: Precision, threads: int) -> Engine:
     regions: list[tuple[int, ...]] = [(-1, size, size, model.spec.architecture.channels)]
     if network.head.has_context:
         regions.append((-1, network.head.context_hidden.in_features))
-    key, settings = fingerprint(model, precision), compile_settings(precision, threads)
+    if network.head.refiner:
+        regions.append((-1, GRID, GRID, model.spec.architecture.channels))
+    key = fingerprint(model, precision)
 
     def stage(name: str, shapes: Sequence[tuple[int, ...]]) -> OpenVinoStage:
         ranges = ranges_under(name, model.ranges) if precision == "int8" else {}
         part = network.get_submodule(name)
+        settings = compile_settings(part, precision, threads)
         return OpenVinoStage(
             cached_compile(f"{key}-{name}", lambda: convert(part, shapes, ranges), settings)
         )
@@ -65,7 +70,7 @@ def openvino_stage(
     """Compile one module that takes pixels, outside the cache."""
     graph = convert(module, PIXELS, ranges if precision == "int8" else {})
     return OpenVinoStage(
-        ov.Core().compile_model(graph, "CPU", compile_settings(precision, threads))
+        ov.Core().compile_model(graph, "CPU", compile_settings(module, precision, threads))
     )
 
 
@@ -78,10 +83,12 @@ def convert(module: nn.Module, shapes: Sequence[tuple[int, ...]], ranges: Ranges
         return ov.convert_model(module.eval(), example_input=examples, input=[*map(list, shapes)])
 
 
-def compile_settings(precision: Precision, threads: int) -> dict[str, object]:
-    """The layers that an int8 model leaves in floats use bfloat16 where it is native."""
+def compile_settings(module: nn.Module, precision: Precision, threads: int) -> dict[str, object]:
+    """Beside int8, bfloat16 costs a copy before each rounding, which only attention earns back."""
+    attends = any(isinstance(layer, Attention) for layer in module.modules())
+    bf16 = precision == "bf16" or (precision == "int8" and attends and has_bf16(CPU))
     return {
-        "INFERENCE_PRECISION_HINT": "bf16" if precision != "fp32" and has_bf16(CPU) else "f32",
+        "INFERENCE_PRECISION_HINT": "bf16" if bf16 else "f32",
         "INFERENCE_NUM_THREADS": threads,
         "ENABLE_CPU_PINNING": False,  # Pinned, two servers on one host would share the same cores.
     }

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from frcnn.model.networks.layers import conv
+from frcnn.model.networks.refiner import Refiner
 from frcnn.model.spec import Spec
 
 
@@ -46,9 +47,17 @@ class BoxHead(nn.Module):
         if self.has_context:
             self.context_hidden = nn.Linear(sum(context_channels), widths[1])
             self.context_scores = nn.Linear(sum(context_channels), 1 + classes)
+        self.refiner = Refiner(shape.channels, widths[-1]) if shape.refiner else None
 
-    def forward(self, pooled: Tensor, context: Tensor | None = None) -> list[Tensor]:
-        """`pooled` is (R, S, S, C); `context` is (R, C), for a model that has context maps."""
+    def forward(
+        self, pooled: Tensor, context: Tensor | None = None, patch: Tensor | None = None
+    ) -> list[Tensor]:
+        """`pooled` is (R, S, S, C). Some models also take (R, C) `context`, and a `patch`."""
+        hidden, *guess = self.first_guess(pooled, context)
+        return self.refiner(patch, hidden, *guess) if self.refiner else guess
+
+    def first_guess(self, pooled: Tensor, context: Tensor | None = None) -> list[Tensor]:
+        """The last hidden layer, then the logits and offsets before any refiner."""
         x = pooled
         for layer in self.convs:
             x = layer(x.permute(0, 3, 1, 2)).relu().permute(0, 2, 3, 1)
@@ -64,4 +73,4 @@ class BoxHead(nn.Module):
             scores = scores + self.context_scores(context)
         if self.split_scores:
             scores = torch.cat([scores[:, :1], scores[:, 1:].log_softmax(1)], 1)
-        return [scores, self.deltas(x)]
+        return [x, scores, self.deltas(x)]

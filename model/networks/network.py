@@ -26,7 +26,8 @@ class Maps(NamedTuple):
     def of(cls, outputs: Sequence[Tensor], shape: Architecture, image: int = 0) -> Self:
         """Sort the trunk's outputs for one image of a batch."""
         maps = [output[image] for output in outputs]
-        levels, end = len(shape.strides), len(maps) - len(shape.context_strides)
+        end = len(maps) - len(shape.context_strides)
+        levels = (end - len(shape.pooled_strides)) // 2
         return cls(maps[:levels], maps[levels : 2 * levels], maps[2 * levels : end], maps[end:])
 
 
@@ -38,7 +39,7 @@ class Trunk(nn.Module):
         self.shape = shape = spec.architecture
         self.context_channels: Sequence[int] = ()
         self.backbone: nn.Module
-        self.pyramid: nn.Module = nn.Identity()
+        self.pyramid: Pyramid | None = None
         match shape.backbone:
             case "resnet":
                 self.backbone = resnet = ResNet(shape.resnet or ResNetShape())
@@ -60,13 +61,19 @@ class Trunk(nn.Module):
         """(B, M, N, 3) pixels to the fields of `Maps`, in a row."""
         return self.above_backbone(self.backbone(pixels.permute(0, 3, 1, 2)))
 
-    def above_backbone(self, backbone_maps: list[Tensor]) -> list[Tensor]:
-        """The rest of `forward`, for training over a frozen backbone."""
-        levels = self.pyramid(backbone_maps) if len(backbone_maps) > 1 else backbone_maps
-        objectness, deltas = zip(*(self.rpn(level) for level in levels), strict=True)
+    def above_backbone(self, backbone_maps: list[Tensor], rpn: bool = True) -> list[Tensor]:
+        """The rest of `forward`, for training. Without `rpn`, its maps are left out."""
+        levels = self.pyramid(backbone_maps) if self.pyramid else backbone_maps
+        objectness, deltas = zip(*map(self.rpn, levels), strict=True) if rpn else ((), ())
         features = levels[: len(self.shape.pooled_strides)]
         context = backbone_maps[len(backbone_maps) - len(self.context_channels) :]
-        return [x.permute(0, 2, 3, 1) for x in (*objectness, *deltas, *features, *context)]
+        return [_channels_last(x) for x in (*objectness, *deltas, *features, *context)]
+
+
+def _channels_last(x: Tensor) -> Tensor:
+    """`x.permute(0, 2, 3, 1)`, in the one form that OpenVINO copies quickly at free sizes."""
+    cells = x.flatten(2)[:, None].permute(0, 3, 1, 2)
+    return cells.reshape(x.shape[0], x.shape[2], x.shape[3], x.shape[1])
 
 
 class Network(nn.Module):

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from frcnn.model.errors import DataError, ImageError
+from frcnn.model.errors import naming
 from frcnn.model.images import read_picture
 from frcnn.model.spec import Category
 
@@ -48,10 +48,8 @@ class Sample:
 
     def load(self) -> Image.Image:
         """The upright photograph."""
-        try:
+        with naming(self.path):
             return read_picture(self.path).pixels
-        except ImageError as error:
-            raise DataError(f"{self.path}: {error}") from error
 
 
 @dataclass(frozen=True)

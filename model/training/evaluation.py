@@ -13,7 +13,7 @@ from pycocotools.cocoeval import COCOeval
 from tqdm import tqdm
 
 from frcnn.model.detector import Detector
-from frcnn.model.errors import DataError, ImageError
+from frcnn.model.errors import DataError, naming
 from frcnn.model.results import Detection
 from frcnn.model.training.datasets import Dataset
 
@@ -56,10 +56,8 @@ def evaluate(detector: Detector, dataset: Dataset) -> Scores:
         raise DataError(f"{detector.name} knows none of the dataset's classes: {sorted(names)}")
     found = []
     for sample in tqdm(dataset.samples, "Evaluating", unit="image", leave=False):
-        try:
+        with naming(sample.path):
             found.append(detector.detect(sample.path, score_threshold=SCORE_THRESHOLD).detections)
-        except ImageError as error:
-            raise DataError(f"{sample.path}: {error}") from error
     return score(found, dataset)
 
 

@@ -22,6 +22,7 @@ def lite_spec(classes: Iterable[Category], short_side: int | None = None) -> Spe
             head_widths=(512, 512),
             class_agnostic=True,
             split_scores=True,
+            refiner=True,
         ),
         resize=Resize(short_side=side, long_side=side * 1024 // 608, method="antialiased"),
         anchors=Anchors(sizes=((28, 52), (80, 124), (180, 256), (360, 512)), offset=0.5),

@@ -1,7 +1,7 @@
 """The training loop.
 
 A second thread runs a frozen backbone on fresh views, in the precision that it will serve in. That
-takes longer than learning from a view, so each step also revisits a recent one.
+takes longer than learning from a view, so in each step the box head also revisits a recent one.
 """
 
 import random
@@ -25,6 +25,7 @@ from frcnn.model.engines.hardware import cores, has_bf16
 from frcnn.model.model import Model
 from frcnn.model.networks.detr import PUBLISHED
 from frcnn.model.networks.network import Maps
+from frcnn.model.proposals import propose
 from frcnn.model.training.datasets import Dataset, Sample
 from frcnn.model.training.evaluation import Scores, evaluate
 from frcnn.model.training.frozen import frozen_stage
@@ -46,6 +47,8 @@ class Lesson(NamedTuple):
     view: View
     maps: list[Tensor]
     advice: Advice | None
+    proposals: Tensor | None = None
+    """Known once the RPN has learnt from the view."""
 
 
 class Trainer:
@@ -72,10 +75,10 @@ class Trainer:
         if saved:
             self.optimizer.restore(saved["momenta"])
 
-    def fit(self, data: Dataset, validation: Dataset, steps: int) -> Model:
+    def fit(self, data: Dataset, validation: Dataset, steps: int, seed: int) -> Model:
         """Run until `steps` have been taken in all."""
         done = self.done
-        lessons = self._lessons(schedule(data.samples, steps, seed=0), done)
+        lessons = self._lessons(schedule(data.samples, steps, seed), done, seed)
         recent: deque[Lesson] = deque(maxlen=RECENT_VIEWS)
         losses: deque[float] = deque(maxlen=200)
         rng, saved_at, threads = random.Random(done), time.monotonic(), torch.get_num_threads()
@@ -85,8 +88,9 @@ class Trainer:
                 desc="Training", initial=done, total=steps, unit="step", mininterval=1
             ) as bar:
                 for step, lesson in enumerate(lessons, done + 1):
-                    recent.append(lesson)
-                    losses.append(self._learn(*lesson))
+                    loss, proposals = self._learn(*lesson)
+                    losses.append(loss)
+                    recent.append(lesson._replace(proposals=proposals))
                     self._learn(*rng.choice(recent))
                     if step % self.recipe.steps_per_update == 0:
                         self.optimizer.update(step / steps)
@@ -102,9 +106,10 @@ class Trainer:
         state = self.network.state_dict()
         return replace(self.start, tensors={k: v.cpu().contiguous() for k, v in state.items()})
 
-    def _lessons(self, order: list[Sample], done: int) -> Iterator[Lesson]:
+    def _lessons(self, order: list[Sample], done: int, seed: int) -> Iterator[Lesson]:
         def prepare(step: int) -> Lesson:
-            pixels, view = random_view(order[step], self.start.spec, random.Random(step))
+            rng = random.Random(f"{seed} {step}")
+            pixels, view = random_view(order[step], self.start.spec, rng)
             maps, answers = self._run_frozen(pixels)
             compact = [x.to(torch.bfloat16, memory_format=torch.channels_last) for x in maps]
             advice = Advice.of(answers, view.info) if answers else None
@@ -123,20 +128,27 @@ class Trainer:
         end = len(outputs) - self.taught * len(Advice._fields)
         return outputs[:end], outputs[end:]
 
-    def _rest_of_trunk(self, maps: list[Tensor]) -> list[Tensor]:
+    def _rest_of_trunk(self, maps: list[Tensor], rpn: bool = True) -> list[Tensor]:
         trunk = self.network.trunk
-        return trunk.above_backbone(maps if self.recipe.frozen_backbone else trunk.backbone(*maps))
+        maps = maps if self.recipe.frozen_backbone else trunk.backbone(*maps)
+        return trunk.above_backbone(maps, rpn)
 
-    def _learn(self, view: View, frozen_maps: list[Tensor], advice: Advice | None) -> float:
+    def _learn(
+        self, view: View, frozen_maps: list[Tensor], advice: Advice | None, proposals: Tensor | None
+    ) -> tuple[float, Tensor]:
+        """Add one view's gradients. Gives its loss and proposals."""
         spec, bf16 = self.start.spec, has_bf16(self.device)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=bf16):
             inputs = frozen_maps if bf16 else [x.float() for x in frozen_maps]
-            outputs = self._rest_of_trunk(inputs)
+            outputs = self._rest_of_trunk(inputs, rpn=proposals is None)
             maps = Maps.of([x.float() for x in outputs], spec.architecture)
-            loss = rpn_loss(maps, view, spec)
-            loss = loss + head_loss(self.network.head, maps, view, spec, advice)
+            loss = 2 * rpn_loss(maps, view, spec) if proposals is None else 0
+            if proposals is None:
+                with torch.no_grad():
+                    proposals, _ = propose(maps, view.info, spec)
+            loss = loss + head_loss(self.network.head, maps, proposals, view, spec, advice)
         torch.autograd.backward(loss / (2 * self.recipe.steps_per_update))
-        return loss.item()
+        return loss.item(), proposals
 
     def _validate(self, validation: Dataset) -> Scores:
         def trunk(pixels: Tensor) -> list[Tensor]:

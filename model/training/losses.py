@@ -13,8 +13,7 @@ from frcnn.model.anchors import anchors_at
 from frcnn.model.boxes import decode, encode
 from frcnn.model.networks.heads import BoxHead
 from frcnn.model.networks.network import Maps
-from frcnn.model.pooling import pool_regions
-from frcnn.model.proposals import propose
+from frcnn.model.pooling import pool_features, pool_patches
 from frcnn.model.spec import DeltaWeights, Spec
 from frcnn.model.training.recipes import recipe_for
 from frcnn.model.training.targets import NEGATIVE, inside_any, match_anchors, sample_regions
@@ -23,6 +22,7 @@ from frcnn.model.training.views import View
 
 MIN_POSITIVES = 24
 """A floor under the divisor of each loss, so that an image with one object does not dominate."""
+REFINED = 32
 
 
 def rpn_loss(maps: Maps, view: View, spec: Spec) -> Tensor:
@@ -56,15 +56,37 @@ def rpn_loss(maps: Maps, view: View, spec: Spec) -> Tensor:
     return (focal + 0.5 * box_loss) / max(len(iou), 2 * MIN_POSITIVES)
 
 
-def head_loss(head: BoxHead, maps: Maps, view: View, spec: Spec, advice: Advice | None) -> Tensor:
-    """Cross-entropy over sampled regions, plus the box loss of the positive ones."""
-    with torch.no_grad():
-        proposals, _ = propose(maps, view.info, spec)
-        regions, matches = sample_regions(proposals, view.boxes, view.crowds)
-    logits, deltas = (x.float() for x in head(*pool_regions(maps, regions, spec)))
+def head_loss(
+    head: BoxHead, maps: Maps, proposals: Tensor, view: View, spec: Spec, advice: Advice | None
+) -> Tensor:
+    """The loss of the first guess at sampled regions, and of the refiner on the likelier ones."""
+    regions, matches = sample_regions(proposals, view.boxes, view.crowds)
+    hidden, *guess = head.first_guess(*pool_features(maps, regions, spec))
+    logits, deltas = (x.float() for x in guess)
+    loss = _region_loss(logits, deltas, regions, matches, view, spec)
+    if advice:
+        loss = loss + _distillation(logits[:, 1:], regions, advice) / 32
+    if head.refiner and len(regions):
+        # Picking by score, not by label, shows it the false alarms that it will meet in service.
+        chances = 1.02 - logits.detach().softmax(1)[:, 0]
+        rows = chances.multinomial(min(REFINED, len(regions))).sort().values
+        patches = pool_patches(maps, regions[rows], spec)
+        logits, deltas = head.refiner(
+            patches, hidden[rows], logits[rows].detach(), deltas[rows].detach()
+        )
+        matches = matches[rows[rows < len(matches)]]
+        loss = loss + _region_loss(logits, deltas, regions[rows], matches, view, spec)
+    return loss
+
+
+def _region_loss(
+    logits: Tensor, deltas: Tensor, regions: Tensor, matches: Tensor, view: View, spec: Spec
+) -> Tensor:
+    """Cross-entropy over all regions, plus the box loss of the positive ones, which come first."""
     positives, slots = torch.arange(len(matches), device=logits.device), view.slots[matches]
+    by_class = torch.unflatten(deltas, 1, (-1, 4))
     box_loss, iou = _box_loss(
-        deltas.unflatten(1, (-1, 4))[positives, 0 if spec.architecture.class_agnostic else slots],
+        by_class[positives, 0 if spec.architecture.class_agnostic else slots],
         regions[positives],
         view.boxes[matches],
         spec.postprocess.delta_weights,
@@ -73,8 +95,6 @@ def head_loss(head: BoxHead, maps: Maps, view: View, spec: Spec, advice: Advice 
     targets[positives, 1 + slots] = ((iou - 0.35) / 0.5).clamp(0, 1)
     targets[:, 0] = 1 - targets.sum(1)
     entropy = functional.cross_entropy(logits, targets, reduction="sum")
-    if advice:
-        entropy = entropy + 2 * _distillation(logits[:, 1:], regions, advice)
     return entropy / 64 + box_loss / max(len(iou), MIN_POSITIVES)
 
 

@@ -20,7 +20,7 @@ class Optimizer:
         self.parameters = {n: p for n, p in network.named_parameters() if p.requires_grad}
         huge, hidden, rest = [], [], []
         for name, parameter in self.parameters.items():
-            if parameter.dim() == 1 or name.endswith(("scores.weight", "deltas.weight")):
+            if name.endswith(("bias", "places", "scores.weight", "deltas.weight")):
                 rest.append(parameter)
             elif parameter.numel() > HUGE:
                 huge.append(parameter)
@@ -34,6 +34,7 @@ class Optimizer:
                 [matrix for matrix, _ in self._matrices],
                 weight_decay=0.2,
                 momentum=0.9,
+                ns_steps=4,
                 adjust_lr_fn="match_rms_adamw",
             ),
             torch.optim.AdamW(groups, weight_decay=0.02),

@@ -20,7 +20,7 @@ from frcnn.model.training.datasets import Dataset
 from frcnn.model.training.frozen import frozen_stage
 from frcnn.model.training.lite import lite_spec, untrained_lite
 from frcnn.model.training.loop import Trainer
-from frcnn.model.training.recipes import recipe_for
+from frcnn.model.training.recipes import continued, recipe_for
 from frcnn.model.training.teacher import Teacher, label
 from frcnn.model.training.views import random_view, rarities, schedule
 
@@ -39,6 +39,8 @@ class Plan:
     validation: float
     short_side: int | None
     unlabelled: list[Path]
+    start: Model | None
+    seed: int
 
     def checkpoint(self, out: Path) -> Path:
         """Where the run keeps its progress. Another plan gives another name."""
@@ -60,7 +62,7 @@ def train(
     checkpoint: Path,
 ) -> Model:
     """Train over the `published` weights of the architecture's backbone."""
-    torch.manual_seed(0)
+    torch.manual_seed(plan.seed)
     data, held_out = plan.dataset.split(plan.validation)
     if plan.arch == "resnet50-lite":
         spec, untrained = lite_spec(data.categories, plan.short_side), untrained_lite
@@ -69,15 +71,16 @@ def train(
         untrained = untrained_classic
     samples = schedule(data.samples, min(recipe_for(spec).calibration_images, plan.steps), seed=1)
     rng = random.Random(0)
-    inputs = (random_view(s, spec, rng)[0] for s in tqdm(samples, "Preparing", unit="image"))
-    start = untrained(spec, published, inputs)
+    shown = tqdm(samples, "Preparing", unit="image", disable=bool(plan.start))
+    inputs = (random_view(sample, spec, rng)[0] for sample in shown)
+    start = continued(plan.start, spec) if plan.start else untrained(spec, published, inputs)
     if plan.unlabelled:
         stage = frozen_stage(start, teacher, device, cores())
         more = [label(x, stage, spec) for x in tqdm(plan.unlabelled, "Labelling", unit="image")]
         rare = [s for s, r in zip(more, rarities(more, among=data.samples), strict=True) if r > 1]
         log.info("%d model-labelled photographs show a rare class, and are used", len(rare))
         data = replace(data, samples=data.samples + rare)
-    model = Trainer(start, teacher, device, checkpoint).fit(data, held_out, plan.steps)
+    model = Trainer(start, teacher, device, checkpoint).fit(data, held_out, plan.steps, plan.seed)
     stored = {name: tensor.half() for name, tensor in model.tensors.items()}
     images = (sample.path for sample in tqdm(samples, "Calibrating", unit="image"))
     return calibrate(replace(model, tensors={**stored, **published}), images)

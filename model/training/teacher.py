@@ -73,8 +73,7 @@ class Teacher(nn.Module):
 def label(path: Path, stage: Stage, spec: Spec) -> Sample:
     """A model-labelled sample. The outputs of `stage` end with a `Teacher`'s."""
     image = Sample.of(path, []).load()
-    resize = spec.resize.model_copy(update={"short_side": LABELLING_SIDE})
-    info = plan_resize(image.height, image.width, resize)
+    info = plan_resize(image.height, image.width, spec.resize.at(LABELLING_SIDE))
     outputs = stage(to_input(image, info, spec))[-len(Advice._fields) :]
     logits, scores, boxes = (x.cpu() for x in Advice.of(outputs, info))
     kept = scores > UNSURE

@@ -22,7 +22,7 @@ from frcnn.service.cli.flags import (
 )
 from frcnn.service.cli.models import check_output
 from frcnn.weights.backbones import detr_teacher, detr_trunk, imagenet_vgg16
-from frcnn.weights.loading import load_detector
+from frcnn.weights.loading import load_detector, load_model
 from frcnn.weights.modelfile import write_model
 
 log = logging.getLogger(__name__)
@@ -41,6 +41,8 @@ def train(
     short_side: int | None = None,
     validation: Annotated[float, Parameter(validator=validators.Number(gte=0, lt=1))] = 0.05,
     unlabelled: Path | None = None,
+    start: str | None = None,
+    seed: int = 0,
     device: str = "auto",
 ) -> None:
     """Train a model on your classes. After a kill, the same command carries on where it stopped.
@@ -52,6 +54,8 @@ def train(
         short_side: The side that images are resized to. Default: 608, or 600 for vgg16 and zf.
         validation: The share of the data that is held out and scored along the way.
         unlabelled: More photographs, for COCO's classes only. DETR labels them, and teaches.
+        start: A model to go on from: resnet50-lite, or a file that this command wrote.
+        seed: Decides the order of the photographs, and how each is varied.
         device: cpu, cuda or cuda:N. auto takes a GPU where there is one.
     """
     check_output(out)
@@ -61,7 +65,8 @@ def train(
         raise FrcnnError("--unlabelled needs a folder of images, and --arch resnet50-lite")
     log.info("%d photographs, %d classes", len(dataset.samples), len(dataset.categories))
     steps = steps or run.default_steps(dataset)
-    plan = run.Plan(dataset, arch, steps, validation, short_side, more)
+    earlier = load_model(start) if start else None
+    plan = run.Plan(dataset, arch, steps, validation, short_side, more, earlier, seed)
     published = detr_trunk() if arch == "resnet50-lite" else {}
     published |= imagenet_vgg16() if arch == "vgg16" else {}
     teacher = detr_teacher(dataset.categories) if more else None
