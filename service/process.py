@@ -14,3 +14,8 @@ def prepare_process() -> None:
     warnings.filterwarnings("ignore", module="PIL")
     torch.set_num_threads(min(torch.get_num_threads(), cores()))  # torch does not see quotas.
     torch.backends.cudnn.allow_tf32 = False  # Or fp32 on a GPU would have 10 bits, not 23.
+
+
+def share_cores(workers: int) -> None:
+    """Give each worker its share for box arithmetic. More threads only wait for each other."""
+    torch.set_num_threads(max(1, torch.get_num_threads() // workers))

@@ -14,6 +14,7 @@ from fastapi import FastAPI
 from frcnn.model.detector import Detector
 from frcnn.model.errors import FrcnnError
 from frcnn.service.app import create_app
+from frcnn.service.process import share_cores
 from frcnn.service.settings import Settings
 from frcnn.service.state import Service
 
@@ -26,6 +27,8 @@ def serve(
     """Serve until a signal. The port is claimed first, so that a clash shows at once."""
     with _bind(host, port) as listener:
         detector = load()
+        if detector.engine.name == "openvino":
+            share_cores(settings.workers or detector.engine.workers)
         _Server(create_app(lambda: detector, settings), drain_seconds).run([listener])
 
 
