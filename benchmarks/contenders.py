@@ -4,6 +4,7 @@ import warnings
 from dataclasses import replace
 from pathlib import Path
 
+import timm
 import torch
 from PIL import Image
 from torchvision.models.detection import FasterRCNN
@@ -19,8 +20,14 @@ from frcnn.weights.importers.tensors import Source
 from frcnn.weights.labels import VOC, default_classes
 from frcnn.weights.loading import load_model
 from frcnn.weights.modelfile import write_model
-from tests.references.torchvision_models import seeded
+from tests.references.seeded import seed, tune
+from tests.references.torchvision_models import collage
 
+BACKBONES = {
+    "resnet50-fpn": "resnet50.tv_in1k",
+    "mobilenet-v3-fpn": "mobilenetv3_large_100.ra_in1k",
+    "vgg16": "vgg16.tv_in1k",
+}
 PEERS = {
     "OpenVINO": "openvino",
     "ONNX Runtime": "onnxruntime",
@@ -38,7 +45,7 @@ def contenders(name: str, folder: Path, photos: list[Path]) -> dict[str, list[ob
             theirs = _lite_for_peers(ours)
             torch.save(theirs.state_dict(), checkpoint)
         else:
-            theirs = seeded(wrapped(name))
+            theirs = _over_imagenet(name)
             torch.save(theirs.state_dict(), checkpoint)
             ours = _vgg16_for_us(theirs) if name == "vgg16" else load_model(checkpoint)
             write_model(calibrate(ours, photos), int8)
@@ -50,6 +57,16 @@ def contenders(name: str, folder: Path, photos: list[Path]) -> dict[str, list[ob
         "frcnn, uncalibrated": [*serve, plain],
         **{peer: ["benchmarks.peers", how, name, checkpoint] for peer, how in PEERS.items()},
     }
+
+
+def _over_imagenet(name: str) -> FasterRCNN:
+    """Seeded heads on a trained backbone. A seeded one would magnify rounding errors."""
+    model = seed(wrapped(name))
+    body = getattr(model.backbone, "body", model.backbone)
+    published = timm.create_model(BACKBONES[name], pretrained=True).state_dict().values()
+    body.load_state_dict(dict(zip(body.state_dict(), published, strict=False)))  # In one order.
+    tune(model, lambda: model([collage()]))
+    return model
 
 
 def _export(model: FasterRCNN, photo: Path, path: Path) -> None:
