@@ -1,6 +1,7 @@
 """Each benchmarked network as torchvision's `FasterRCNN`, which is what the peers run."""
 
 import torch
+from safetensors import safe_open
 from torch import nn
 from torchvision import models, ops
 from torchvision.models.detection import FasterRCNN
@@ -101,10 +102,11 @@ class LitePredictor(nn.Module):
 def lite() -> FasterRCNN:
     from frcnn.model.anchors import base_anchors
     from frcnn.model.networks.network import Network
-    from frcnn.model.spec import Category
-    from frcnn.model.training.lite import lite_spec
+    from frcnn.weights.catalogue import BUILT_IN_FILE
+    from frcnn.weights.modelfile import METADATA_KEY, Header
 
-    spec = lite_spec(Category(id=n, name=str(n)) for n in range(80))
+    with safe_open(BUILT_IN_FILE, "pt") as file:
+        spec = Header.model_validate_json(file.metadata()[METADATA_KEY]).spec
     network, anchors = Network(spec), LiteAnchors(spec.anchors.sizes, [spec.anchors.ratios] * 4)
     anchors.cell_anchors = [base_anchors(spec.anchors, level, 8 << level) for level in range(4)]
     model = FasterRCNN(

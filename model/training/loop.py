@@ -69,7 +69,7 @@ class Trainer:
         self.frozen = frozen_stage(start, teacher, device, self.threads)
         trunk = self.network.trunk
         above = (trunk.pyramid, trunk.rpn) if self.recipe.frozen_backbone else (trunk,)
-        for part in (*above, self.network.head):
+        for part in filter(None, (*above, self.network.head)):
             part.requires_grad_(True).to(device).to(memory_format=torch.channels_last)
         self.optimizer = Optimizer(self.network)
         if saved:
