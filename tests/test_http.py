@@ -38,7 +38,7 @@ def test_the_response_has_the_documented_shape(client):
     body = response.json()
     assert list(body) == ["model", "image", "im_info", "detections", "truncated"]
     assert (body["model"], body["image"]) == ("resnet50-lite", {"width": 600, "height": 400})
-    assert body["im_info"] == {"height": 608, "width": 912, "scale": 1.52}
+    assert body["im_info"] == {"height": 640, "width": 960, "scale": 1.6}
     assert list(body["detections"][0]) == ["label", "class_id", "score", "box"]
     stages = [entry.split(";dur=")[0] for entry in response.headers["server-timing"].split(", ")]
     assert stages == "queue decode resize trunk proposals pooling head postprocess".split()
@@ -90,7 +90,7 @@ def test_probes_and_the_models_description(client):
     assert client.get("/healthz").json() == client.get("/readyz").json() == {"status": "ok"}
     model = client.get("/model").json()
     assert (model["name"], model["device"], model["engine"]) == ("resnet50-lite", "cpu", "openvino")
-    assert (len(model["labels"]), model["spec"]["resize"]["short_side"]) == (80, 608)
+    assert (len(model["labels"]), model["spec"]["resize"]["short_side"]) == (80, 640)
     assert [client.get(path).json()["status"] for path in ("/detect", "/nothing")] == [405, 404]
 
 
