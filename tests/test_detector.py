@@ -50,7 +50,7 @@ def test_blank_and_degenerate_images_give_an_empty_list(detector, size, colour):
 
 def test_results_are_sorted_inside_the_image_and_marked_when_cut(detector):
     everything = detector.detect(
-        COFFEE, score_threshold=0.001, max_detections=10_000, proposals=True
+        COFFEE, score_threshold=1e-4, max_detections=10_000, proposals=True
     )
     scores = [d.score for d in everything.detections]
     assert len(scores) > 100
@@ -59,7 +59,7 @@ def test_results_are_sorted_inside_the_image_and_marked_when_cut(detector):
         assert 0 <= found.box.xmin <= found.box.xmax <= 600
         assert 0 <= found.box.ymin <= found.box.ymax <= 400
     for limit, truncated in ((100, True), (len(scores), False)):
-        result = detector.detect(COFFEE, score_threshold=0.001, max_detections=limit)
+        result = detector.detect(COFFEE, score_threshold=1e-4, max_detections=limit)
         assert (result.detections, result.truncated) == (everything.detections[:limit], truncated)
 
 
