@@ -75,7 +75,7 @@ def print_table(model: str, rows: dict[str, Row]) -> None:
 
 
 def draw_chart(results: dict[str, dict[str, Row]], path: Path) -> None:
-    figure = Figure((2 + 2.2 * len(results), 2.6), layout="constrained")
+    figure = Figure((3 + 2.2 * len(results), 2.6), layout="constrained")
     charts = figure.subplots(1, len(results), sharey=True, squeeze=False)[0]
     for axes, (model, rows) in zip(charts, results.items(), strict=True):
         colours = ["tab:blue" if name.startswith("frcnn") else "silver" for name in rows]
