@@ -2,7 +2,6 @@
 
 from functools import cache
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,13 +12,6 @@ CPU = torch.device("cpu")
 def constant(values: tuple[float, ...], device: torch.device) -> Tensor:
     """A spec's numbers as a tensor that is made once. Do not write to it."""
     return torch.tensor(values, dtype=torch.float32, device=device)
-
-
-def large_empty(shape: tuple[int, ...], device: torch.device) -> Tensor:
-    """NumPy asks Linux for huge pages. With torch's small ones, faults cost more than filling."""
-    if device == CPU:
-        return torch.from_numpy(np.empty(shape, np.float32))
-    return torch.empty(shape, device=device)
 
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from frcnn.model.boxes import sizes
-from frcnn.model.devices import large_empty
 from frcnn.model.networks.network import Maps
 from frcnn.model.networks.refiner import GRID, MARGIN
 from frcnn.model.roi import pool
@@ -14,8 +13,6 @@ from frcnn.model.spec import Pooling, Spec
 
 CONTEXT_POOLING = Pooling(size=1, samples=3)
 PATCH_POOLING = Pooling(size=GRID, samples=1)
-CHUNK = 160
-"""Regions pooled at once: few enough that each chunk reuses the memory of the last."""
 
 
 def pool_regions(maps: Maps, input_boxes: Tensor, spec: Spec, masked: bool = False) -> list[Tensor]:
@@ -42,15 +39,15 @@ def pool_features(
     strides = spec.architecture.pooled_strides
     size, channels = spec.pooling.size, maps.features[0].shape[2]
     levels = pyramid_levels(input_boxes, strides)
-    pooled = large_empty((len(input_boxes), size, size, channels), input_boxes.device)
+    pooled = maps.features[0].new_empty(len(input_boxes), size, size, channels)
     for level, (feature, stride) in enumerate(zip(maps.features, strides, strict=True)):
         if masked:
             own = (levels == level)[:, None]
             part = pool(feature, input_boxes * own / stride, spec.pooling)
             pooled = part.where(own[:, None, None], pooled)
         elif len(members := (levels == level).nonzero()[:, 0]):
-            for some in torch.split(members, CHUNK):
-                pooled[some] = pool(feature, input_boxes[some] / stride, spec.pooling)
+            part = pool(feature, input_boxes[members] / stride, spec.pooling)
+            pooled = part if len(part) == len(pooled) else pooled.index_copy_(0, members, part)
     means = [
         pool(feature, input_boxes / stride, CONTEXT_POOLING).flatten(1)
         for feature, stride in zip(maps.context, spec.architecture.context_strides, strict=True)

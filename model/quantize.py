@@ -1,18 +1,21 @@
 """int8: measure the range of each layer's input, and mark a network with those ranges."""
 
-import copy
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 
 import torch
 from torch import Tensor, fx, nn
+from torch.nn import functional
 from torch.nn.utils import parametrize
 
 Ranges = Mapping[str, tuple[float, float]]
-"""The least and greatest input of each layer that may run in int8, by its module name."""
+"""The least and greatest input of each layer that may run in int8, by its module name.
+
+A ResNet's shortcut layers may also have a range for what they give, under `<name>:output`.
+"""
 
 FLOAT_LAYERS = re.compile(
     r"(query|key|value|output|whiten\.3|head\..*(scores|deltas|condition))$"
@@ -27,12 +30,14 @@ def measuring_ranges(module: nn.Module) -> Iterator[dict[str, tuple[float, float
     """Watch `module` run. On leaving, the dictionary holds each layer's usual extremes."""
     seen: dict[str, list[Tensor]] = defaultdict(list)
 
-    def watch(name: str, _: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        if inputs[0].numel():
+    def watch(name: str, _: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        if output.numel():
             seen[name].append(torch.stack(inputs[0].aminmax()).float())
+        if name.endswith("shortcut"):
+            seen[f"{name}:output"].append(torch.stack(output.aminmax()).float())
 
     hooks = [
-        layer.register_forward_pre_hook(partial(watch, name))
+        layer.register_forward_hook(partial(watch, name))
         for name, layer in module.named_modules()
         if isinstance(layer, nn.Conv2d | nn.Linear) and not FLOAT_LAYERS.search(name)
     ]
@@ -79,38 +84,47 @@ class _RoundedWeights(nn.Module):
         return torch.fake_quantize_per_channel_affine(weight, self.scales, self.zeros, 0, -127, 127)
 
 
-def with_rounding(stage: nn.Module, ranges: Ranges) -> nn.Module:
-    """A copy of a stage that rounds to int8 before each layer in `ranges`.
+def add_rounding(traced: fx.GraphModule, ranges: Ranges) -> None:
+    """Make a stage round to int8 before each layer in `ranges`.
 
     It still computes in floats; an engine reads the rounding as leave to use integers.
     """
-    traced = fx.symbolic_trace(copy.deepcopy(stage))
     layers = dict(traced.named_modules())
     for node in list(traced.graph.nodes):
         if node.op != "call_module" or node.target not in ranges:
             continue
-        layer = layers[node.target]
-        if not parametrize.is_parametrized(layer):
-            parametrize.register_parametrization(layer, "weight", _RoundedWeights(layer))
+        for part in list(layers[node.target].modules()):
+            if isinstance(part, nn.Conv2d | nn.Linear) and not parametrize.is_parametrized(part):
+                parametrize.register_parametrization(part, "weight", _RoundedWeights(part))
         # Rounding before a max pool gives the same values, and the pool runs in integers too.
         # But OpenVINO leaves a pool that rounds its size up in floats, and the next layer with it.
         before = layers.get(node.args[0].target)
         after_pool = isinstance(before, nn.MaxPool2d) and not before.ceil_mode
         _round_input(node.args[0] if after_pool else node, *ranges[node.target])
+        if output_range := ranges.get(f"{node.target}:output"):
+            _round(node, node.users, *output_range)
     traced.recompile()
-    return traced
 
 
 def _round_input(node: fx.Node, low: float, high: float) -> None:
-    (source,), operation = node.all_input_nodes, torch.fake_quantize_per_tensor_affine
+    """Where others read the same tensor, they stay in integers too if they can bear it.
+
+    A transformer's residual stream cannot. What follows a ReLU can, and so can a pyramid's maps.
+    """
+    (source,) = node.all_input_nodes
+    for enlarged in [user for user in source.users if user.target is functional.interpolate]:
+        _round(enlarged, enlarged.users, low, high)
+    shared = low >= 0 or str(node.target).startswith("rpn.")
+    _round(source, source.users if shared else [node], low, high)
+
+
+def _round(source: fx.Node, readers: Iterable[fx.Node], low: float, high: float) -> None:
+    readers, operation = list(readers), torch.fake_quantize_per_tensor_affine
     if source.target is operation:
         return
     least, most = (0, 255) if low >= 0 else (-128, 127)
-    with node.graph.inserting_after(source):
+    with source.graph.inserting_after(source):
         scale = max(high, -low, 1e-6) / most
-        rounded = node.graph.call_function(operation, (source, scale, 0, least, most))
-    # After a ReLU, shortcuts read the rounded tensor too, so that a whole ResNet stays in
-    # integers. Signed tensors, such as a transformer's residual stream, need their precision.
-    for user in list(source.users) if low >= 0 else [node]:
-        if user is not rounded:
-            user.replace_input_with(source, rounded)
+        rounded = source.graph.call_function(operation, (source, scale, 0, least, most))
+    for reader in readers:
+        reader.replace_input_with(source, rounded)

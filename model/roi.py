@@ -9,7 +9,6 @@ from torch.nn import functional
 from torchvision import ops
 
 from frcnn.model.boxes import sizes
-from frcnn.model.devices import CPU, large_empty
 from frcnn.model.spec import Pooling
 
 
@@ -37,9 +36,9 @@ def _align_by_gather(feature: Tensor, cell_boxes: Tensor, pooling: Pooling) -> T
     def gather(starts: Tensor, bins: Tensor, x_samples: int, y_samples: int) -> Tensor:
         x, x_weights = _taps(starts[:, 0], bins[:, 0], pooling.size, x_samples, width)
         y, y_weights = _taps(starts[:, 1], bins[:, 1], pooling.size, y_samples, height)
-        cells = (y * width)[:, :, None, :, None] + x[:, None, :, None, :]
-        weights = y_weights[:, :, None, :, None] * x_weights[:, None, :, None, :]
-        taps = 4 * x_samples * y_samples
+        cells = torch.add(*_pairs(y * width, x))
+        weights = torch.mul(*_pairs(y_weights, x_weights)).to(feature.dtype)
+        taps = cells.shape[3]
         return functional.embedding_bag(
             cells.reshape(-1, taps),
             feature.reshape(-1, channels),
@@ -55,6 +54,11 @@ def _align_by_gather(feature: Tensor, cell_boxes: Tensor, pooling: Pooling) -> T
         members = (samples == samples.new_tensor(grid)).all(1)
         pooled[members] = gather(starts[members], bins[members], *grid)
     return pooled
+
+
+def _pairs(y: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+    """(R, S, I) and (R, S, J), to broadcast as (R, S, S, I × J). A long last axis vectorises."""
+    return y.repeat_interleave(x.shape[2], 2)[:, :, None], x.repeat(1, 1, y.shape[2])[:, None]
 
 
 def _taps(
@@ -103,7 +107,7 @@ def _blocks(first: Tensor, last: Tensor, size: int, cells: int) -> tuple[Tensor,
 
 def _block_maxima(feature: Tensor, y_levels: int, x_levels: int) -> Tensor:
     """At [i, j, y, x], the maximum of the 2^i × 2^j cells from (y, x), where those fit the map."""
-    table = large_empty((y_levels, x_levels, *feature.shape), CPU)
+    table = feature.new_empty(y_levels, x_levels, *feature.shape)
     table[0, 0] = feature
     for j in range(1, x_levels):
         half, below = 1 << (j - 1), table[0, j - 1]

@@ -11,7 +11,10 @@ from frcnn.model.transform import ImInfo
 
 Precision = Literal["fp32", "bf16", "fp16", "int8"]
 Stage = Callable[..., Sequence[Tensor]]
-"""Tensors in, float32 tensors out. The outputs last until the same thread calls it again."""
+"""Tensors in and out: float32, but for features, which may be float16.
+
+The outputs last until the same thread calls it again.
+"""
 
 
 class Regions(NamedTuple):

@@ -1,24 +1,30 @@
 """OpenVINO: the engine for CPUs."""
 
+import copy
 import threading
 import warnings
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 
 from frcnn.model.devices import CPU
-from frcnn.model.engines.base import Engine, Precision
+from frcnn.model.engines.base import Engine, Precision, Stage
 from frcnn.model.engines.compiled import cached_compile, fingerprint
 from frcnn.model.engines.hardware import has_bf16
 from frcnn.model.engines.runtime import ov
+from frcnn.model.engines.rewrites import Front, slice_wide_layers
 from frcnn.model.model import Model
 from frcnn.model.networks.detr import Attention
+from frcnn.model.networks.heads import BoxHead
+from frcnn.model.networks.mobilenet import MobileNetV3
 from frcnn.model.networks.refiner import GRID
-from frcnn.model.quantize import Ranges, ranges_under, with_rounding
+from frcnn.model.quantize import Ranges, add_rounding, ranges_under
+from frcnn.model.spec import Spec
 
+Shapes = Sequence[tuple[int, ...]]
+"""Of a stage's inputs; -1 is a free size."""
 PIXELS = [(1, -1, -1, 3)]
-"""The trunk's input shapes; -1 is a free size."""
 _FIRST_CALLS = threading.Lock()
 """OpenVINO's bindings can deadlock if two threads hand them their first array at once."""
 
@@ -45,48 +51,75 @@ class OpenVinoStage:
 
 def openvino_engine(model: Model, precision: Precision, threads: int) -> Engine:
     """Compile a model, or take it from the cache."""
-    network, size = model.network(), model.spec.pooling.size
-    regions: list[tuple[int, ...]] = [(-1, size, size, model.spec.architecture.channels)]
-    if network.head.has_context:
-        regions.append((-1, network.head.context_hidden.in_features))
-    if network.head.refiner:
-        regions.append((-1, GRID, GRID, model.spec.architecture.channels))
-    key = fingerprint(model, precision)
+    network, key = model.network(), fingerprint(model, precision)
 
-    def stage(name: str, shapes: Sequence[tuple[int, ...]]) -> OpenVinoStage:
-        ranges = ranges_under(name, model.ranges) if precision == "int8" else {}
-        part = network.get_submodule(name)
+    def stage(name: str, part: nn.Module, shapes: Shapes, precision: Precision) -> Stage:
+        def graph() -> ov.Model:
+            whole = convert(part, shapes, precision, ranges_under(name, model.ranges))
+            return whole if precision == "fp32" else _half_features(whole, name, model.spec)
+
         settings = compile_settings(part, precision, threads)
-        return OpenVinoStage(
-            cached_compile(f"{key}-{name}", lambda: convert(part, shapes, ranges), settings)
-        )
+        return OpenVinoStage(cached_compile(f"{key}-{name}", graph, settings))
 
-    return Engine("openvino", CPU, precision, stage("trunk", PIXELS), stage("head", regions))
+    def trunk() -> Stage:
+        if precision == "fp32" or not isinstance(network.trunk.backbone, MobileNetV3):
+            return stage("trunk", network.trunk, PIXELS, precision)
+        front = stage("front", Front(network.trunk.backbone), PIXELS, "fp32")
+        rest = stage("trunk", network.trunk, [(1, -1, -1, Front.channels)], precision)
+        return lambda pixels: rest(*front(pixels))
+
+    head = stage("head", network.head, _head_inputs(network.head, model.spec), precision)
+    return Engine("openvino", CPU, precision, trunk(), head)
+
+
+def _head_inputs(head: BoxHead, spec: Spec) -> Shapes:
+    size, channels = spec.pooling.size, spec.architecture.channels
+    shapes: list[tuple[int, ...]] = [(-1, size, size, channels)]
+    if head.has_context:
+        shapes.append((-1, head.context_hidden.in_features))
+    if head.refiner:
+        shapes.append((-1, GRID, GRID, channels))
+    return shapes
 
 
 def openvino_stage(
     module: nn.Module, ranges: Ranges, precision: Precision, threads: int
 ) -> OpenVinoStage:
     """Compile one module that takes pixels, outside the cache."""
-    graph = convert(module, PIXELS, ranges if precision == "int8" else {})
+    graph = convert(module, PIXELS, precision, ranges)
     return OpenVinoStage(
         ov.Core().compile_model(graph, "CPU", compile_settings(module, precision, threads))
     )
 
 
-def convert(module: nn.Module, shapes: Sequence[tuple[int, ...]], ranges: Ranges) -> ov.Model:
-    """Trace a stage into OpenVINO's graph, with int8 at the layers in `ranges`."""
+def convert(module: nn.Module, shapes: Shapes, precision: Precision, ranges: Ranges) -> ov.Model:
+    """Trace a stage into OpenVINO's graph. In int8, only the layers in `ranges` use integers."""
     examples = tuple(torch.zeros([64 if side < 0 else side for side in shape]) for shape in shapes)
     # The converter traces with TorchScript, which warns on every use.
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        module = with_rounding(module, ranges) if ranges else module
-        return ov.convert_model(module.eval(), example_input=examples, input=[*map(list, shapes)])
+        traced = fx.symbolic_trace(copy.deepcopy(module))
+        slice_wide_layers(traced)
+        add_rounding(traced, ranges if precision == "int8" else {})
+        return ov.convert_model(traced.eval(), example_input=examples, input=[*map(list, shapes)])
+
+
+def _half_features(graph: ov.Model, stage: str, spec: Spec) -> ov.Model:
+    """Features leave the trunk and enter the head in float16, which pools twice as fast."""
+    editor = ov.preprocess.PrePostProcessor(graph)
+    ports = (
+        map(editor.output, range(2 * len(spec.architecture.strides), len(graph.outputs)))
+        if stage == "trunk"
+        else map(editor.input, range(len(graph.inputs)))
+    )
+    for port in ports:
+        port.tensor().set_element_type(ov.Type.f16)
+    return editor.build()
 
 
 def compile_settings(module: nn.Module, precision: Precision, threads: int) -> dict[str, object]:
-    """Beside int8, bfloat16 costs a copy before each rounding, which only attention earns back."""
-    attends = any(isinstance(layer, Attention) for layer in module.modules())
-    bf16 = precision == "bf16" or (precision == "int8" and attends and has_bf16(CPU))
+    """Beside int8, bfloat16 costs a copy before each rounding. Only large float parts repay it."""
+    floats = any(isinstance(layer, Attention | MobileNetV3) for layer in module.modules())
+    bf16 = precision == "bf16" or (precision == "int8" and floats and has_bf16(CPU))
     return {
         "INFERENCE_PRECISION_HINT": "bf16" if bf16 else "f32",
         "INFERENCE_NUM_THREADS": threads,

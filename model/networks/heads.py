@@ -62,7 +62,7 @@ class BoxHead(nn.Module):
         for layer in self.convs:
             x = layer(x.permute(0, 3, 1, 2)).relu().permute(0, 2, 3, 1)
         first, *rest = self.hidden
-        x = first(x.flatten(1))
+        x = first(x.flatten(1)[None])[0]  # OpenVINO rounds three axes to int8 faster than two.
         if self.has_context:
             x = x + self.context_hidden(context)
         x = x.relu()

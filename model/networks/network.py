@@ -67,10 +67,10 @@ class Trunk(nn.Module):
         objectness, deltas = zip(*map(self.rpn, levels), strict=True) if rpn else ((), ())
         features = levels[: len(self.shape.pooled_strides)]
         context = backbone_maps[len(backbone_maps) - len(self.context_channels) :]
-        return [_channels_last(x) for x in (*objectness, *deltas, *features, *context)]
+        return [channels_last(x) for x in (*objectness, *deltas, *features, *context)]
 
 
-def _channels_last(x: Tensor) -> Tensor:
+def channels_last(x: Tensor) -> Tensor:
     """`x.permute(0, 2, 3, 1)`, in the one form that OpenVINO copies quickly at free sizes."""
     cells = x.flatten(2)[:, None].permute(0, 3, 1, 2)
     return cells.reshape(x.shape[0], x.shape[2], x.shape[3], x.shape[1])

@@ -19,7 +19,8 @@ class Pyramid(nn.Module):
     def forward(self, maps: list[Tensor]) -> list[Tensor]:
         merged = [lateral(x) for lateral, x in zip(self.laterals, maps, strict=True)]
         for level in reversed(range(len(merged) - 1)):
-            above = functional.interpolate(merged[level + 1], size=merged[level].shape[2:])
+            # The size is not read from the lateral, so that an engine can fuse that with the sum.
+            above = functional.interpolate(merged[level + 1], size=maps[level].shape[2:])
             merged[level] = merged[level] + above
         levels = [output(x) for output, x in zip(self.outputs, merged, strict=True)]
         return [*levels, functional.max_pool2d(levels[-1], 1, stride=2)]
