@@ -90,4 +90,7 @@ def serving(module: str, *arguments: object) -> Iterator[Server]:
             server.start_seconds = time.perf_counter() - start
             yield server
         finally:
+            with suppress(psutil.NoSuchProcess):
+                for child in psutil.Process(process.pid).children(recursive=True):
+                    child.kill()
             process.terminate()

@@ -2,7 +2,9 @@
 
 import json
 import tempfile
+from contextlib import ExitStack
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import cyclopts
@@ -48,10 +50,34 @@ def detections(answer: Answer) -> list[Detection]:
     ]
 
 
-def measure(server: Server, inputs: dict[str, list[bytes]], truth: Dataset | None) -> Row:
-    photos = inputs["p50"]
-    rate = server.throughput(photos, 16, len(photos), DETECT)
-    answers = {size: [server.send(DETECT, x) for x in files] for size, files in inputs.items()}
+def race(
+    commands: dict[str, list[object]], inputs: dict[str, list[bytes]], truth: Dataset | None
+) -> dict[str, Row]:
+    """The servers take turns at each image, so that a host's slow spell falls on all alike."""
+    photos, servers = inputs["p50"], {}
+    with ExitStack() as running:
+        for name, command in commands.items():
+            if name.startswith(("frcnn", "OpenVINO")):
+                with serving(*command):  # The first start fills its cache.
+                    pass
+            servers[name] = running.enter_context(serving(*command))
+            servers[name].throughput(photos, 16, len(photos), DETECT)  # To meet each shape once.
+        answers = {name: {size: [] for size in inputs} for name in servers}
+        for size, files in inputs.items():
+            for file, (name, server) in product(files, servers.items()):
+                answers[name][size].append(server.send(DETECT, file))
+        rates = {name: [] for name in servers}
+        for name in [*servers, *reversed(servers)]:
+            rates[name].append(servers[name].throughput(photos, 16, len(photos), DETECT))
+        return {
+            name: summary(server, answers[name], np.mean(rates[name]), truth)
+            for name, server in servers.items()
+        }
+
+
+def summary(
+    server: Server, answers: dict[str, list[Answer]], rate: float, truth: Dataset | None
+) -> Row:
     assert {a.status for batch in answers.values() for a in batch} == {200}
     ms = {size: [1000 * a.seconds for a in batch] for size, batch in answers.items()}
     row = {"p50": np.median(ms["p50"]), "p99": np.percentile(ms["p50"], 99)}
@@ -91,7 +117,7 @@ def main(
     data: Path,
     *,
     model: tuple[str, ...] = MODELS,
-    requests: int = 32,
+    requests: int = 16,
     only: str = "",
     keep: Path | None = None,
     chart: Path | None = None,
@@ -113,16 +139,11 @@ def main(
         inputs[label] = [resized(sample, size) for sample in timed.samples[: requests // 4]]
     with tempfile.TemporaryDirectory() as scratch:
         for name in model:
-            others, rows = [sample.path for sample in dataset.samples[-4:]], {}
-            for contender, command in contenders(name, keep or Path(scratch), others).items():
-                if only not in contender:
-                    continue
-                if contender.startswith(("frcnn", "OpenVINO")):
-                    with serving(*command):  # The first start fills its cache.
-                        pass
-                with serving(*command) as server:
-                    rows[contender] = measure(server, inputs, timed if name == BUILT_IN else None)
-            print_table(name, results.setdefault(name, rows))
+            others = [sample.path for sample in dataset.samples[-4:]]
+            commands = contenders(name, keep or Path(scratch), others)
+            chosen = {who: command for who, command in commands.items() if only in who}
+            results[name] = race(chosen, inputs, timed if name == BUILT_IN else None)
+            print_table(name, results[name])
     if chart:
         draw_chart(results, chart)
 
