@@ -1,7 +1,6 @@
 """The same app as a Ray Serve application. It needs the `ray` extra."""
 
 import os
-from functools import partial
 from typing import Any
 
 from fastapi import FastAPI
@@ -10,7 +9,7 @@ from ray import serve
 from frcnn.model.engines.choice import Runtime
 from frcnn.model.spec import Frozen
 from frcnn.service.app import create_app
-from frcnn.service.process import prepare_process
+from frcnn.service.process import prepare_process, share_cores
 from frcnn.service.settings import Settings
 from frcnn.weights.loading import load_detector
 from frcnn.weights.overrides import Overrides
@@ -33,8 +32,9 @@ class Replica:
 
     def __init__(self, arguments: Arguments):
         prepare_process()
-        load = partial(load_detector, arguments.model, arguments.overrides, arguments.runtime)
-        self._app = create_app(load, arguments.settings)
+        detector = load_detector(arguments.model, arguments.overrides, arguments.runtime)
+        share_cores(detector.engine, arguments.settings)
+        self._app = create_app(lambda: detector, arguments.settings)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return self._app

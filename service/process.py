@@ -5,7 +5,9 @@ import warnings
 import torch
 from PIL import Image
 
+from frcnn.model.engines.base import Engine
 from frcnn.model.engines.hardware import cores
+from frcnn.service.settings import Settings
 
 
 def prepare_process() -> None:
@@ -16,6 +18,7 @@ def prepare_process() -> None:
     torch.backends.cudnn.allow_tf32 = False  # Or fp32 on a GPU would have 10 bits, not 23.
 
 
-def share_cores(workers: int) -> None:
-    """Give each worker its share for box arithmetic. More threads only wait for each other."""
-    torch.set_num_threads(max(1, torch.get_num_threads() // workers))
+def share_cores(engine: Engine, settings: Settings) -> None:
+    """Where torch does only the box arithmetic, give each worker its share of the threads."""
+    if engine.name == "openvino":
+        torch.set_num_threads(max(1, torch.get_num_threads() // settings.workers_for(engine)))

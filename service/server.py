@@ -27,8 +27,7 @@ def serve(
     """Serve until a signal. The port is claimed first, so that a clash shows at once."""
     with _bind(host, port) as listener:
         detector = load()
-        if detector.engine.name == "openvino":
-            share_cores(settings.workers or detector.engine.workers)
+        share_cores(detector.engine, settings)
         _Server(create_app(lambda: detector, settings), drain_seconds).run([listener])
 
 

@@ -5,6 +5,7 @@ from dataclasses import field
 from pydantic import PositiveFloat, PositiveInt
 from pydantic.dataclasses import dataclass
 
+from frcnn.model.engines.base import Engine
 from frcnn.model.images import MAX_PIXELS
 
 MEGA = 1_000_000
@@ -32,3 +33,7 @@ class Settings:
     """Requests that may wait for a worker."""
     queue_timeout: PositiveFloat = 30
     """Seconds that a request may wait for a worker."""
+
+    def workers_for(self, engine: Engine) -> int:
+        """How many images may be in the pipeline at once."""
+        return self.workers or engine.workers

@@ -26,7 +26,7 @@ class Service:
 
     def __init__(self, detector: Detector, settings: Settings, metrics: Metrics):
         self.detector, self.metrics = detector, metrics
-        workers = settings.workers or detector.engine.workers
+        workers = settings.workers_for(detector.engine)
         self.scheduler = Scheduler(
             detector.warm_up, workers, settings.queue_size, settings.queue_timeout
         )
