@@ -1,5 +1,6 @@
 """A trained model: a spec with its weights."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -23,6 +24,14 @@ class Model:
     """Empty unless the model has been calibrated for int8."""
     assumed: tuple[str, ...] = ()
     """The spec's fields that hold a family's default, because the file did not say."""
+
+    def digest(self) -> str:
+        """A hash of the tensors and their ranges."""
+        digest = hashlib.sha256(repr(self.ranges).encode())
+        for name, tensor in sorted(self.tensors.items()):
+            digest.update(f"{name}{tensor.shape}{tensor.dtype}".encode())
+            digest.update(tensor.contiguous().view(torch.uint8).numpy().data)
+        return digest.hexdigest()
 
     def network(self) -> Network:
         """The float32 network. It shares memory with `tensors`."""

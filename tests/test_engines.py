@@ -13,6 +13,8 @@ from frcnn.model.devices import CPU
 from frcnn.model.engines import choice
 from frcnn.model.engines.hardware import cores, has_fast_int8
 from frcnn.model.engines.openvino import convert, ov
+from frcnn.model.engines.rewrites import Front, slice_wide_layers
+from frcnn.weights.loading import load_model
 from tests.support import CAT, rows_of
 
 
@@ -72,10 +74,28 @@ def test_half_precision_that_loses_the_answers_is_not_chosen(state, tmp_path, ca
 def test_the_layer_after_a_max_pool_runs_in_integers(rounds_up):
     pool = nn.MaxPool2d(2, ceil_mode=rounds_up)
     layers = nn.Sequential(nn.Conv2d(8, 8, 3), nn.ReLU(), pool, nn.Conv2d(8, 8, 3))
-    graph = convert(layers, [(1, 8, -1, -1)], {"0": (0, 1), "3": (0, 1)})
+    graph = convert(layers, [(1, 8, -1, -1)], "int8", {"0": (0, 1), "3": (0, 1)})
     facts = [x.rt_info for x in ov.compile_model(graph, "CPU").get_runtime_model().get_ops()]
     convolutions = [x for x in facts if x["layerType"].value == "Convolution"]
     assert [x["runtimePrecision"].value for x in convolutions] == ["u8", "u8"]
+
+
+def test_a_wide_layer_gives_the_same_in_slices():
+    torch.manual_seed(0)
+    layers, x = nn.Sequential(nn.Linear(9216, 5), nn.Linear(5, 3)), torch.randn(4, 9216)
+    expected = layers(x)
+    slice_wide_layers(layers)
+    assert max(len(weight.T) for weight in layers.parameters() if weight.dim() == 2) < 2000
+    torch.testing.assert_close(layers(x), expected)
+
+
+def test_a_mobilenet_gives_the_same_in_two_parts(checkpoint):
+    torch.manual_seed(0)
+    trunk, pixels = load_model(checkpoint).network().trunk, torch.randn(1, 96, 128, 3)
+    expected = trunk(pixels)
+    middle = Front(trunk.backbone)(pixels)
+    assert middle.shape == (1, 24, 32, Front.channels)
+    torch.testing.assert_close(trunk(middle), expected, atol=1e-3, rtol=1e-3)
 
 
 def test_threads_follow_the_cpus_that_the_process_may_use(monkeypatch):

@@ -3,6 +3,7 @@
 import json
 import random
 import re
+from dataclasses import replace
 
 import pytest
 import torch
@@ -22,6 +23,7 @@ from frcnn.model.training.evaluation import evaluate, score
 from frcnn.model.training.formats import read_dataset
 from frcnn.model.training.frozen import frozen_stage
 from frcnn.model.training.recipes import continued
+from frcnn.model.training.run import Plan
 from frcnn.model.training.teacher import label
 from frcnn.model.training.views import random_view
 from frcnn.service.cli.main import app
@@ -117,6 +119,14 @@ def test_training_goes_on_from_an_earlier_model(squares, tmp_path):
     assert 0 < (trained.tensors[name] - earlier.tensors[name]).abs().max() < 0.01
     with pytest.raises(ModelError, match="with this --arch"):
         continued(earlier, classic_spec("zf", earlier.spec.classes))
+
+
+def test_a_stopped_run_is_not_resumed_from_other_weights_of_the_same_name(squares, tmp_path):
+    earlier = load_model(VERSION_1)
+    other = replace(earlier, tensors={**earlier.tensors, "head.scores.bias": torch.ones(81)})
+    plan, out = Plan(read_dataset(squares), "resnet50-lite", 8, 0, None, [], earlier, 0), tmp_path
+    assert plan.checkpoint(out) == replace(plan, start=load_model(VERSION_1)).checkpoint(out)
+    assert plan.checkpoint(out) != replace(plan, start=other).checkpoint(out)
 
 
 def test_the_classic_network_learns_and_eval_reports_on_it(squares, tmp_path, capsys):

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, PositiveInt
 from safetensors.torch import save
 from torch import Tensor
 
@@ -23,7 +23,7 @@ FORMAT_VERSION = 2
 class Header(Frozen):
     """All that the file holds besides tensors."""
 
-    format_version: int
+    format_version: PositiveInt
     spec: Spec
     ranges: dict[str, tuple[float, float]]
     assumed: tuple[str, ...] = ()

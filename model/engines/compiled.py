@@ -22,14 +22,11 @@ GRAPH_SOURCES = ("networks/*.py", "quantize.py", "engines/openvino.py", "engines
 def fingerprint(model: Model, precision: Precision) -> str:
     """A name that changes with all that shapes a compiled stage: weights, code, runtime, CPU."""
     features = sorted(name for name, has in torch.cpu.get_capabilities().items() if has is True)
-    facts = (model.spec.architecture, model.ranges, precision, ov.get_version(), features)
+    facts = (model.spec.architecture, model.digest(), precision, ov.get_version(), features)
     digest = hashlib.sha256(repr(facts).encode())
     for pattern in GRAPH_SOURCES:
         for source in sorted(Path(__file__).parents[1].glob(pattern)):
             digest.update(source.read_bytes())
-    for name, tensor in sorted(model.tensors.items()):
-        digest.update(f"{name}{tensor.shape}{tensor.dtype}".encode())
-        digest.update(tensor.contiguous().view(torch.uint8).numpy().data)
     return digest.hexdigest()[:24]
 
 

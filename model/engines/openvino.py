@@ -12,8 +12,8 @@ from frcnn.model.devices import CPU
 from frcnn.model.engines.base import Engine, Precision, Stage
 from frcnn.model.engines.compiled import cached_compile, fingerprint
 from frcnn.model.engines.hardware import has_bf16
-from frcnn.model.engines.runtime import ov
 from frcnn.model.engines.rewrites import Front, slice_wide_layers
+from frcnn.model.engines.runtime import ov
 from frcnn.model.model import Model
 from frcnn.model.networks.detr import Attention
 from frcnn.model.networks.heads import BoxHead

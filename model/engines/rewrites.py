@@ -1,5 +1,6 @@
 """Other arrangements of a network's layers, which give the same values and suit OpenVINO better."""
 
+import torch
 from torch import Tensor, nn
 
 from frcnn.model.networks.mobilenet import MobileNetV3
@@ -15,14 +16,15 @@ class _Sliced(nn.Module):
     def __init__(self, layer: nn.Linear):
         super().__init__()
         self.parts = nn.ModuleList()
-        for weight in layer.weight.split(SLICE, 1):
-            part = nn.Linear(*weight.shape[::-1], bias=False, device="meta")
+        for weight in torch.split(layer.weight, SLICE, 1):
+            part = nn.Linear(weight.shape[1], len(weight), bias=False, device="meta")
             part.weight = nn.Parameter(weight.contiguous())
             self.parts.append(part)
         self.parts[0].bias = layer.bias
 
     def forward(self, x: Tensor) -> Tensor:
-        first, *rest = (part(s) for part, s in zip(self.parts, x.split(SLICE, -1), strict=True))
+        slices = torch.split(x, SLICE, -1)
+        first, *rest = (part(inputs) for part, inputs in zip(self.parts, slices, strict=True))
         total: Tensor = sum(rest, first)
         return total
 

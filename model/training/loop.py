@@ -142,8 +142,9 @@ class Trainer:
             inputs = frozen_maps if bf16 else [x.float() for x in frozen_maps]
             outputs = self._rest_of_trunk(inputs, rpn=proposals is None)
             maps = Maps.of([x.float() for x in outputs], spec.architecture)
-            loss = 2 * rpn_loss(maps, view, spec) if proposals is None else 0
+            loss = torch.zeros((), device=self.device)
             if proposals is None:
+                loss = 2 * rpn_loss(maps, view, spec)
                 with torch.no_grad():
                     proposals, _ = propose(maps, view.info, spec)
             loss = loss + head_loss(self.network.head, maps, proposals, view, spec, advice)

@@ -45,7 +45,8 @@ class Plan:
     def checkpoint(self, out: Path) -> Path:
         """Where the run keeps its progress. Another plan gives another name."""
         truth = [(s.path.name, s.boxes.tolist(), s.slots.tolist()) for s in self.dataset.samples]
-        facts = repr((truth, replace(self, dataset=replace(self.dataset, samples=[]))))
+        weights = [self.start.digest()] if self.start else []
+        facts = repr((truth, replace(self, dataset=replace(self.dataset, samples=[])), *weights))
         return out.with_name(f"{out.name}.{hashlib.sha256(facts.encode()).hexdigest()[:8]}.resume")
 
 
@@ -70,10 +71,11 @@ def train(
         spec = classic_spec(plan.arch, data.categories, plan.short_side)
         untrained = untrained_classic
     samples = schedule(data.samples, min(recipe_for(spec).calibration_images, plan.steps), seed=1)
-    rng = random.Random(0)
-    shown = tqdm(samples, "Preparing", unit="image", disable=bool(plan.start))
-    inputs = (random_view(sample, spec, rng)[0] for sample in shown)
-    start = continued(plan.start, spec) if plan.start else untrained(spec, published, inputs)
+    if plan.start:
+        start = continued(plan.start, spec)
+    else:
+        rng, shown = random.Random(0), tqdm(samples, "Preparing", unit="image")
+        start = untrained(spec, published, (random_view(x, spec, rng)[0] for x in shown))
     if plan.unlabelled:
         stage = frozen_stage(start, teacher, device, cores())
         more = [label(x, stage, spec) for x in tqdm(plan.unlabelled, "Labelling", unit="image")]
