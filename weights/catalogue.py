@@ -43,7 +43,7 @@ def _official(builder: str, file_name: str, map_: float, mb: int, epsilon: float
 
 
 CATALOGUE = {
-    BUILT_IN: Entry("35.7 (300 of val2017)", 167, "Apache-2.0", DETR),
+    BUILT_IN: Entry("35.6 (300 of val2017)", 167, "Apache-2.0", DETR),
     GPU_DEFAULT: _official(
         "fasterrcnn_resnet50_fpn_v2", "fasterrcnn_resnet50_fpn_v2_coco-dd69338a.pth", 46.7, 175
     ),
