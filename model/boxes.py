@@ -60,13 +60,13 @@ def nms(
     """
     boxes = _continuous(boxes, inclusive)
     order = scores.argsort(descending=True, stable=True)
-    count = limit + limit // 2
+    kept, done, count = order[:0], 0, 2 * limit
     while True:
-        best = order[:count]
-        kept: Tensor = best[batched_nms(boxes[best], scores[best], groups[best], iou_threshold)]
+        best = torch.cat([kept, order[done:count]])
+        kept = best[batched_nms(boxes[best], scores[best], groups[best], iou_threshold)]
         if len(kept) >= limit or count >= len(order):
             return kept[:limit]
-        count = math.ceil(1.5 * count * limit / len(kept))
+        done, count = count, math.ceil(1.5 * count * limit / len(kept))
 
 
 def nms_mask(

@@ -11,6 +11,9 @@ from torchvision import ops
 from frcnn.model.boxes import sizes
 from frcnn.model.spec import Pooling
 
+CHUNK = 512
+"""The bins that max pooling takes at a time, so that its passes stay in the CPU's cache."""
+
 
 def pool(feature: Tensor, cell_boxes: Tensor, pooling: Pooling) -> Tensor:
     """(R, S, S, C) from one (H, W, C) map, for (R, 4) boxes measured in its cells."""
@@ -87,13 +90,15 @@ def _max_by_gather(feature: Tensor, cell_boxes: Tensor, size: int) -> Tensor:
     table = _block_maxima(feature, int(y_level.max()) + 1, int(x_level.max()) + 1)
     rows = (y_level * table.shape[1] * height + y) * width
     columns = x_level * height * width + x
-    first, *others = (rows[:, None, :, :, None] + columns[None, :, :, None, :]).view(4, -1)
-    maxima = table.view(-1, channels)
-    pooled = maxima.index_select(0, first)
-    for corner in others:
-        torch.maximum(pooled, maxima.index_select(0, corner), out=pooled)
-    pooled[(y_empty[:, :, None] | x_empty[:, None]).flatten()] = 0
-    return pooled.view(-1, size, size, channels)
+    corners = (rows[:, None, :, :, None] + columns[None, :, :, None, :]).view(4, -1)
+    maxima, pooled = table.view(-1, channels), feature.new_empty(corners.shape[1], channels)
+    for start in range(0, len(pooled), CHUNK):
+        first, *others = corners[:, start : start + CHUNK]
+        chunk = torch.index_select(maxima, 0, first, out=pooled[start : start + CHUNK])
+        for corner in others:
+            torch.maximum(chunk, maxima.index_select(0, corner), out=chunk)
+    empty = (y_empty[:, :, None] | x_empty[:, None]).flatten().nonzero()[:, 0]
+    return pooled.index_fill_(0, empty, 0).view(-1, size, size, channels)
 
 
 def _blocks(first: Tensor, last: Tensor, size: int, cells: int) -> tuple[Tensor, Tensor, Tensor]:
