@@ -97,9 +97,7 @@ def add_rounding(traced: fx.GraphModule, ranges: Ranges) -> None:
             if isinstance(part, nn.Conv2d | nn.Linear) and not parametrize.is_parametrized(part):
                 parametrize.register_parametrization(part, "weight", _RoundedWeights(part))
         # Rounding before a max pool gives the same values, and the pool runs in integers too.
-        # But OpenVINO leaves a pool that rounds its size up in floats, and the next layer with it.
-        before = layers.get(node.args[0].target)
-        after_pool = isinstance(before, nn.MaxPool2d) and not before.ceil_mode
+        after_pool = isinstance(layers.get(node.args[0].target), nn.MaxPool2d)
         _round_input(node.args[0] if after_pool else node, *ranges[node.target])
         if output_range := ranges.get(f"{node.target}:output"):
             _round(node, node.users, *output_range)

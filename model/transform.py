@@ -51,37 +51,38 @@ def plan_resize(height: int, width: int, resize: Resize) -> ImInfo:
 
 
 def to_input(image: Image.Image, info: ImInfo, spec: Spec, device: torch.device = CPU) -> Tensor:
-    """Resize, normalise and zero-pad an RGB image to (1, M', N', 3).
+    """Resize, normalise and zero-pad an RGB image to (1, 3, M', N').
 
     `image` may be a copy of the P×Q image that was decoded at reduced size.
     """
     pixels = _resize(image, info, spec.resize, device)
     if spec.pixels.order == "bgr":
-        pixels = pixels.flip(2)
+        pixels = pixels.flip(0)
     m, n = info.input_size
-    canvas = torch.zeros(*info.padded_size, 3, device=device)
-    # Whole rows against repeated constants vectorise; a last axis of three would not.
-    rows = canvas.flatten(1)[:m, : 3 * n].copy_(pixels.flatten(1))
-    rows.sub_(constant(spec.pixels.mean, device).repeat(n))
-    rows.div_(constant(spec.pixels.std, device).repeat(n))
+    mean, std = (constant(x, device)[:, None, None] for x in (spec.pixels.mean, spec.pixels.std))
+    canvas = torch.zeros(3, *info.padded_size, device=device)
+    canvas[:, :m, :n].copy_(pixels).sub_(mean).div_(std)
     return canvas[None]
 
 
 def _resize(image: Image.Image, info: ImInfo, resize: Resize, device: torch.device) -> Tensor:
-    """(M, N, 3) pixels, on the 0–255 scale. Methods that work in floats run on the device."""
+    """(3, M, N) pixels, on the 0–255 scale. Methods that work in floats run on the device."""
     if resize.method == "pillow":
         image = image.resize(info.input_size[::-1], Image.Resampling.BILINEAR)
     batch = torch.from_numpy(np.array(image))[None].permute(0, 3, 1, 2)
     if resize.method == "antialiased":
         batch = functional.interpolate(batch, info.input_size, mode="bilinear", antialias=True)
-    batch = upload(batch, device)
-    if resize.method == "opencv" and batch.shape[2:] == info.image_size:
+    # As three images of one channel each, floats take torch's fastest kernel.
+    planes = upload(batch, device).transpose(0, 1)
+    if resize.method == "opencv" and planes.shape[2:] == info.image_size:
         # torch rounds the size down where OpenCV may round up: extend the edge, then cut.
         extra = math.ceil(1 / info.scale)
         right, bottom = (extra if side * info.scale % 1 else 0 for side in info.image_size[::-1])
-        batch = functional.pad(batch, (0, right, 0, bottom), mode="replicate").float()
-        batch = functional.interpolate(batch, scale_factor=info.scale, mode="bilinear")
-        batch = batch[:, :, : info.input_size[0], : info.input_size[1]]
-    elif batch.shape[2:] != info.input_size:
-        batch = functional.interpolate(batch.float(), info.input_size, mode="bilinear")
-    return batch[0].permute(1, 2, 0)
+        planes = functional.pad(planes, (0, right, 0, bottom), mode="replicate").float()
+        planes = functional.interpolate(planes, scale_factor=info.scale, mode="bilinear")
+        planes = planes[:, :, : info.input_size[0], : info.input_size[1]]
+    elif planes.shape[2:] != info.input_size:
+        planes = functional.interpolate(
+            planes.contiguous().float(), info.input_size, mode="bilinear"
+        )
+    return planes[:, 0]

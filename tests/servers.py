@@ -50,7 +50,7 @@ class DummyStages:
         if self.failures:
             self.failures -= 1
             raise RuntimeError("out of memory")
-        cells = torch.nn.functional.avg_pool2d(pixels.permute(0, 3, 1, 2), 16).permute(0, 2, 3, 1)
+        cells = torch.nn.functional.avg_pool2d(pixels, 16).permute(0, 2, 3, 1)
         return [cells.amax(3, keepdim=True), torch.zeros(*cells.shape[:3], 4), cells.contiguous()]
 
     def head(self, pooled):

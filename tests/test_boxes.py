@@ -149,16 +149,17 @@ def test_roi_align_is_torchvisions_even_beyond_the_edges(seed, height, width, sa
     torch.testing.assert_close(pooled.permute(0, 3, 1, 2), expected, atol=1e-4, rtol=0)
 
 
-@given(seeds, st.sampled_from(["align", "max"]))
-def test_half_precision_features_pool_as_torchvision_pools_them(seed, method):
+@given(seeds, st.sampled_from(["align", "max"]), st.sampled_from([torch.half, torch.bfloat16]))
+def test_half_precision_features_pool_as_torchvision_pools_them(seed, method, dtype):
     torch.manual_seed(seed)
-    feature, regions = torch.randn(60, 90, 16).half(), random_boxes(seed, 12, low=-4, high=90)
+    feature, regions = torch.randn(60, 90, 16).to(dtype), random_boxes(seed, 12, low=-4, high=90)
     arguments = (feature.float().permute(2, 0, 1)[None], [regions], 7)
     expected = (
         ops.roi_pool(*arguments) if method == "max" else ops.roi_align(*arguments, 1, 2, True)
     )
     pooled = pool(feature, regions, Pooling(method=method)).float()
-    torch.testing.assert_close(pooled.permute(0, 3, 1, 2), expected, atol=5e-3, rtol=0)
+    tolerance = 5 * torch.finfo(dtype).eps
+    torch.testing.assert_close(pooled.permute(0, 3, 1, 2), expected, atol=tolerance, rtol=0)
 
 
 @given(seeds, st.integers(1, 70), st.integers(1, 70), st.sampled_from([6, 7]), st.booleans())

@@ -41,7 +41,7 @@ def test_800_by_600_gives_a_50_by_38_map(classic):
     model = load_model(classic[1])
     with torch.device("meta"):
         trunk = model.network().trunk.to("meta")
-        objectness, deltas, features = trunk(torch.zeros(1, 600, 800, 3))
+        objectness, deltas, features = trunk(torch.zeros(1, 3, 600, 800))
     vgg = model.spec.architecture.backbone == "vgg16"
     cells = (1, 38, 50) if vgg else (1, 39, 51)  # ZF's padded pooling adds a cell.
     assert (objectness.shape, deltas.shape) == ((*cells, 9), (*cells, 36))
@@ -59,7 +59,7 @@ def test_resizing_is_opencvs(classic, size):
     info = plan_resize(image.height, image.width, spec.resize)
     pixels = (np.array(image)[:, :, ::-1] - MEANS).astype(np.float32)
     expected = cv2.resize(pixels, None, fx=info.scale, fy=info.scale)
-    np.testing.assert_allclose(to_input(image, info, spec)[0], expected, atol=0.05)
+    np.testing.assert_allclose(to_input(image, info, spec)[0].permute(1, 2, 0), expected, atol=0.05)
 
 
 def test_another_backbone_is_refused():

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from itertools import product
 
 import pytest
 import torch
@@ -11,9 +12,13 @@ from torch import nn
 import frcnn
 from frcnn.model.devices import CPU
 from frcnn.model.engines import choice
-from frcnn.model.engines.hardware import cores, has_fast_int8
-from frcnn.model.engines.openvino import convert, ov
+from frcnn.model.engines.hardware import cores, has_bf16, has_fast_int8
+from frcnn.model.engines.openvino import PIXELS, convert, openvino_stage, ov
 from frcnn.model.engines.rewrites import Front, slice_wide_layers
+from frcnn.model.networks.classic import vgg16, zf
+from frcnn.model.networks.resnet import ResNet
+from frcnn.model.quantize import measuring_ranges
+from frcnn.model.spec import ResNetShape
 from frcnn.weights.loading import load_model
 from tests.support import CAT, rows_of
 
@@ -53,7 +58,7 @@ def test_half_precision_keeps_boxes_in_float32(checkpoint):
     detector = frcnn.load(
         checkpoint, device="cpu", engine="torch", precision="bf16", short_side=192
     )
-    assert {x.dtype for x in detector.engine.trunk(torch.zeros(1, 64, 64, 3))} == {torch.float32}
+    assert {x.dtype for x in detector.engine.trunk(torch.zeros(1, 3, 64, 64))} == {torch.float32}
     rows = torch.tensor(rows_of(detector.detect(CAT, score_threshold=0.05)))
     assert len(rows)
     assert rows.isfinite().all()
@@ -69,15 +74,64 @@ def test_half_precision_that_loses_the_answers_is_not_chosen(state, tmp_path, ca
     assert "using fp32" in caplog.text
 
 
-@pytest.mark.skipif(not has_fast_int8(), reason="int8 is not offered on this CPU")
+needs_int8 = pytest.mark.skipif(not has_fast_int8(), reason="int8 is not offered on this CPU")
+
+
+def kernels(module, ranges):
+    """Each kernel that OpenVINO runs for a module in int8: its kind, and what it writes."""
+    compiled = ov.compile_model(convert(module, PIXELS, "int8", ranges), "CPU")
+    facts = [x.rt_info for x in compiled.get_runtime_model().get_ordered_ops()]
+    return [(x["layerType"].value, x["outputPrecisions"].value) for x in facts]
+
+
+@needs_int8
 @pytest.mark.parametrize("rounds_up", [False, True])
-def test_the_layer_after_a_max_pool_runs_in_integers(rounds_up):
+def test_a_max_pool_runs_in_integers(rounds_up):
     pool = nn.MaxPool2d(2, ceil_mode=rounds_up)
-    layers = nn.Sequential(nn.Conv2d(8, 8, 3), nn.ReLU(), pool, nn.Conv2d(8, 8, 3))
-    graph = convert(layers, [(1, 8, -1, -1)], "int8", {"0": (0, 1), "3": (0, 1)})
-    facts = [x.rt_info for x in ov.compile_model(graph, "CPU").get_runtime_model().get_ops()]
-    convolutions = [x for x in facts if x["layerType"].value == "Convolution"]
-    assert [x["runtimePrecision"].value for x in convolutions] == ["u8", "u8"]
+    layers = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), pool, nn.Conv2d(8, 8, 3))
+    found = kernels(layers, {"0": (0, 1), "3": (0, 1)})
+    assert {("Convolution", "u8"), ("Pooling", "u8")} <= set(found)
+
+
+@needs_int8
+def test_a_resnet_adds_its_shortcuts_in_integers():
+    torch.manual_seed(0)
+    resnet = ResNet(ResNetShape(blocks=(2, 1, 1, 1)))
+    layers = nn.Sequential(resnet.stem, nn.ReLU(), *resnet.stages[:2], nn.Conv2d(512, 4, 1))
+    with measuring_ranges(layers) as ranges:
+        layers(torch.randn(1, 3, 32, 32))
+    found = kernels(layers, ranges)
+    *inner, _ = [written for kind, written in found if kind == "Convolution"]
+    assert len(inner) == 12
+    assert set(inner) <= {"u8", "i8"}
+    assert "Eltwise" not in dict(found)
+
+
+@pytest.mark.parametrize("backbone", [vgg16, zf])
+def test_openvino_pools_maps_of_odd_and_even_sizes_as_torch_does(backbone):
+    torch.manual_seed(0)
+    pool = next(x for x in backbone().modules() if isinstance(x, nn.MaxPool2d))
+    stage = openvino_stage(nn.Sequential(pool), {}, "fp32", 1)
+    for size in product(range(2, 8), repeat=2):
+        x = torch.randn(1, 3, *size)
+        assert stage(x)[0].equal(pool(x))
+
+
+@needs_int8
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_int8_finds_the_same_with_and_without_bfloat16(detector, monkeypatch, dtype):
+    if dtype == torch.float16:
+        older = {k: v for k, v in torch.cpu.get_capabilities().items() if "bf16" not in k}
+        monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: older)
+        detector = frcnn.load(device="cpu")
+    elif not has_bf16(CPU):
+        pytest.skip("this CPU has no bfloat16")
+    assert detector.engine.trunk(torch.zeros(1, 3, 64, 64))[-1].dtype == dtype
+    exact = frcnn.load(device="cpu", engine="torch").detect(CAT).detections[0]
+    best = detector.detect(CAT).detections[0]
+    assert best.label == exact.label == "cat"
+    assert best.score == pytest.approx(exact.score, abs=0.05)
+    assert best.box.model_dump() == pytest.approx(exact.box.model_dump(), abs=8)
 
 
 def test_a_wide_layer_gives_the_same_in_slices():
@@ -91,10 +145,10 @@ def test_a_wide_layer_gives_the_same_in_slices():
 
 def test_a_mobilenet_gives_the_same_in_two_parts(checkpoint):
     torch.manual_seed(0)
-    trunk, pixels = load_model(checkpoint).network().trunk, torch.randn(1, 96, 128, 3)
+    trunk, pixels = load_model(checkpoint).network().trunk, torch.randn(1, 3, 96, 128)
     expected = trunk(pixels)
     middle = Front(trunk.backbone)(pixels)
-    assert middle.shape == (1, 24, 32, Front.channels)
+    assert middle.shape == (1, Front.channels, 24, 32)
     torch.testing.assert_close(trunk(middle), expected, atol=1e-3, rtol=1e-3)
 
 
@@ -112,7 +166,7 @@ def test_a_misspelt_keyword_is_an_error():
 
 FIRST_CALLS = """
 import sys, threading, torch
-from frcnn.model.engines.openvino import OpenVinoStage, ov
+from frcnn.model.engines.calls import OpenVinoStage, ov
 
 x = ov.opset13.parameter([1, 2], ov.Type.f32)
 compiled = ov.Core().compile_model(ov.Model([ov.opset13.relu(x)], [x]), "CPU")

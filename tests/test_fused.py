@@ -100,7 +100,7 @@ def test_the_pass_never_reads_its_data(family, checkpoint):
         family, spec
     )
     with torch.device("meta"):
-        network, inputs = Network(spec), (torch.empty(2, 320, 416, 3), torch.empty(2, 3))
+        network, inputs = Network(spec), (torch.empty(2, 3, 320, 416), torch.empty(2, 3))
     engine = Engine("meta", torch.device("meta"), "fp32", network.trunk, network.head)
     fixed_pass(engine, spec, *inputs)  # The first run uploads the constants.
     with NoHostTensors():

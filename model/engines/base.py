@@ -11,7 +11,7 @@ from frcnn.model.transform import ImInfo
 
 Precision = Literal["fp32", "bf16", "fp16", "int8"]
 Stage = Callable[..., Sequence[Tensor]]
-"""Tensors in and out: float32, but for features, which may be float16.
+"""Tensors in and out: float32, but for features, which may have 16 bits.
 
 The outputs last until the same thread calls it again.
 """

@@ -23,14 +23,14 @@ MAX_BATCH = 8
 
 
 def fixed_pass(engine: Engine, spec: Spec, pixels: Tensor, im_info: Tensor) -> list[Tensor]:
-    """(B, M', N', 3) pixels and (B, 3) rows of `M, N, scale`, with no wait for the device.
+    """(B, 3, M', N') pixels and (B, 3) rows of `M, N, scale`, with no wait for the device.
 
     Gives the tensors of `Regions` and the flags of `propose_padded`, each with B in front.
     """
     outputs, proposals, pooled = engine.trunk(pixels), [], []
     for image, row in enumerate(im_info):
         maps = Maps.of(outputs, spec.architecture, image)
-        frame = Frame(row[:2], row[2], (pixels.shape[1], pixels.shape[2]))
+        frame = Frame(row[:2], row[2], (pixels.shape[2], pixels.shape[3]))
         proposals.append(propose_padded(maps, frame, spec))
         pooled.append(pool_regions(maps, proposals[-1][0], spec, masked=True))
     boxes, scores, settled = map(torch.stack, zip(*proposals, strict=True))

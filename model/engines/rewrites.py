@@ -1,10 +1,14 @@
-"""Other arrangements of a network's layers, which give the same values and suit OpenVINO better."""
+"""Other arrangements of a stage, which compute the same and suit OpenVINO better."""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from frcnn.model.devices import CPU
+from frcnn.model.engines.hardware import has_bf16
+from frcnn.model.engines.runtime import ov
 from frcnn.model.networks.mobilenet import MobileNetV3
-from frcnn.model.networks.network import channels_last
 
 SLICE = 7 * 256
 """The inputs of one slice of a wide layer."""
@@ -36,6 +40,35 @@ def slice_wide_layers(module: nn.Module) -> None:
             module.set_submodule(name, _Sliced(layer))
 
 
+def drop_pool_indices(graph: ov.Model) -> None:
+    """A max pool that rounds its size up arrives in a form that writes indices, and only floats.
+
+    The older form differs only where a window would start in the padding, and none of ours does.
+    """
+    for pool in graph.get_ops():
+        if (facts := pool.get_attributes()).get("rounding_type") == "ceil_torch":
+            geometry = (facts[key] for key in ("strides", "pads_begin", "pads_end", "kernel"))
+            plain = ov.opset1.max_pool(pool.input_value(0), *geometry, "ceil")
+            pool.output(0).replace(plain.output(0))
+
+
+class Ports(NamedTuple):
+    """Some of a graph's inputs and outputs."""
+
+    inputs: slice = slice(0)
+    outputs: slice = slice(0)
+
+
+def in_16_bits(graph: ov.Model, ports: Ports) -> ov.Model:
+    """Halve the bytes that pass through `ports`. The type that it computes in saves a copy too."""
+    editor = ov.preprocess.PrePostProcessor(graph)
+    inputs = map(editor.input, range(len(graph.inputs))[ports.inputs])
+    outputs = map(editor.output, range(len(graph.outputs))[ports.outputs])
+    for port in (*inputs, *outputs):
+        port.tensor().set_element_type(ov.Type.bf16 if has_bf16(CPU) else ov.Type.f16)
+    return editor.build()
+
+
 class Front(nn.Module):
     """Takes the first blocks out of a MobileNet, which then reads this module's output.
 
@@ -49,4 +82,5 @@ class Front(nn.Module):
         self.layers, backbone.lower = backbone.lower[:5], backbone.lower[5:]
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return channels_last(self.layers(pixels.permute(0, 3, 1, 2)))
+        front: Tensor = self.layers(pixels)
+        return front

@@ -1,8 +1,9 @@
-"""A whole network, as its two dense stages. Their inputs and outputs are channels-last."""
+"""A whole network, as its two dense stages. What passes between them is channels-last."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
+import torch
 from torch import Tensor, nn
 
 from frcnn.model.networks.classic import vgg16, zf
@@ -58,8 +59,9 @@ class Trunk(nn.Module):
         self.rpn = RpnHead(spec)
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
-        """(B, M, N, 3) pixels to the fields of `Maps`, in a row."""
-        return self.above_backbone(self.backbone(pixels.permute(0, 3, 1, 2)))
+        """(B, 3, M, N) pixels to the fields of `Maps`, in a row."""
+        pixels = pixels.contiguous(memory_format=torch.channels_last)  # Faster in eager PyTorch.
+        return self.above_backbone(self.backbone(pixels))
 
     def above_backbone(self, backbone_maps: list[Tensor], rpn: bool = True) -> list[Tensor]:
         """The rest of `forward`, for training. Without `rpn`, its maps are left out."""
@@ -72,8 +74,8 @@ class Trunk(nn.Module):
 
 def channels_last(x: Tensor) -> Tensor:
     """`x.permute(0, 2, 3, 1)`, in the one form that OpenVINO copies quickly at free sizes."""
-    cells = x.flatten(2)[:, None].permute(0, 3, 1, 2)
-    return cells.reshape(x.shape[0], x.shape[2], x.shape[3], x.shape[1])
+    rows = x.permute(2, 0, 3, 1).flatten(2).transpose(0, 1)
+    return rows.reshape(x.shape[0], x.shape[2], x.shape[3], x.shape[1])
 
 
 class Network(nn.Module):

@@ -37,10 +37,10 @@ def classic_spec(
 def untrained_classic(
     spec: Spec, published: Mapping[str, Tensor], inputs: Iterable[Tensor]
 ) -> Model:
-    """Random layers over any `published` ones, which are calibrated on (1, M, N, 3) `inputs`."""
+    """Random layers over any `published` ones, which are calibrated on (1, 3, M, N) `inputs`."""
     network = random_network(spec)
     network.load_state_dict(published, strict=False)
     with measuring_ranges(network) as ranges:
         for pixels in inputs if recipe_for(spec).frozen_backbone else ():
-            network.trunk.backbone(pixels.permute(0, 3, 1, 2))
+            network.trunk.backbone(pixels)
     return Model(spec.architecture.backbone, spec, network.state_dict(), ranges)

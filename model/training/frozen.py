@@ -21,7 +21,6 @@ class _Frozen(nn.Module):
         self.backbone, self.teacher = backbone, teacher
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
-        pixels = pixels.permute(0, 3, 1, 2)
         if self.teacher is None:
             maps: list[Tensor] = self.backbone(pixels)
             return maps
@@ -38,7 +37,7 @@ def frozen_stage(
     Where nothing is frozen, the one map is the pixels.
     """
     if not recipe_for(model.spec).frozen_backbone:
-        return lambda pixels: [pixels.permute(0, 3, 1, 2).to(device)]
+        return lambda pixels: [pixels.to(device)]
     frozen = _Frozen(model.network().trunk.backbone, teacher)
     precision = precisions(device, device == CPU, calibrated=True)[0]
     if device == CPU:

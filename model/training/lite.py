@@ -34,7 +34,7 @@ def lite_spec(classes: Iterable[Category], short_side: int | None = None) -> Spe
 
 @torch.no_grad()
 def untrained_lite(spec: Spec, published: Mapping[str, Tensor], inputs: Iterable[Tensor]) -> Model:
-    """DETR's trunk, whitened and calibrated on (1, M, N, 3) `inputs`, under random heads."""
+    """DETR's trunk, whitened and calibrated on (1, 3, M, N) `inputs`, under random heads."""
     network = random_network(spec)
     network.load_state_dict(published, strict=False)
 
@@ -43,7 +43,7 @@ def untrained_lite(spec: Spec, published: Mapping[str, Tensor], inputs: Iterable
     cells: list[list[Tensor]] = [[] for _ in backbone.whiten]
     with measuring_ranges(network) as ranges:
         for pixels in inputs:
-            maps = backbone.detr(pixels.permute(0, 3, 1, 2))
+            maps = backbone.detr(pixels)
             for seen, whiten, feature in zip(cells, backbone.whiten, maps, strict=True):
                 whiten(feature)
                 rows = feature[0].flatten(1).T
