@@ -9,7 +9,7 @@ from ray import serve
 from frcnn.model.engines.choice import Runtime
 from frcnn.model.spec import Frozen
 from frcnn.service.app import create_app
-from frcnn.service.process import prepare_process, share_cores
+from frcnn.service.process import prepare_process, prepare_to_serve
 from frcnn.service.settings import Settings
 from frcnn.weights.loading import load_detector
 from frcnn.weights.overrides import Overrides
@@ -33,7 +33,7 @@ class Replica:
     def __init__(self, arguments: Arguments):
         prepare_process()
         detector = load_detector(arguments.model, arguments.overrides, arguments.runtime)
-        share_cores(detector.engine, arguments.settings)
+        prepare_to_serve(detector.engine, arguments.settings)
         self._app = create_app(lambda: detector, arguments.settings)
 
     def __serve_build_asgi_app__(self) -> FastAPI:

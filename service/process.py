@@ -1,5 +1,7 @@
 """Process-wide settings. They are made by our own programs, never on import."""
 
+import ctypes
+import platform
 import warnings
 
 import torch
@@ -8,6 +10,9 @@ from PIL import Image
 from frcnn.model.engines.base import Engine
 from frcnn.model.engines.hardware import cores
 from frcnn.service.settings import Settings
+
+M_TOP_PAD, M_MMAP_THRESHOLD = -2, -3
+"""From glibc's malloc.h."""
 
 
 def prepare_process() -> None:
@@ -18,7 +23,14 @@ def prepare_process() -> None:
     torch.backends.cudnn.allow_tf32 = False  # Or fp32 on a GPU would have 10 bits, not 23.
 
 
-def share_cores(engine: Engine, settings: Settings) -> None:
-    """Where torch does only the box arithmetic, give each worker its share of the threads."""
-    if engine.name == "openvino":
-        torch.set_num_threads(max(1, torch.get_num_threads() // settings.workers_for(engine)))
+def prepare_to_serve(engine: Engine, settings: Settings) -> None:
+    """Where torch runs no dense stage, its threads and page faults are what is left to save."""
+    if engine.name != "openvino":
+        return
+    if (threads := torch.get_num_threads()) > 2:
+        torch.set_num_threads(max(2, threads // settings.workers_for(engine)))
+    if platform.libc_ver()[0] == "glibc":
+        # By default it hands each request's buffers back to the kernel, to fault in again.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_TOP_PAD, 64 << 20)
+        mallopt(M_MMAP_THRESHOLD, 32 << 20)

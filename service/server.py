@@ -14,7 +14,7 @@ from fastapi import FastAPI
 from frcnn.model.detector import Detector
 from frcnn.model.errors import FrcnnError
 from frcnn.service.app import create_app
-from frcnn.service.process import share_cores
+from frcnn.service.process import prepare_to_serve
 from frcnn.service.settings import Settings
 from frcnn.service.state import Service
 
@@ -27,7 +27,7 @@ def serve(
     """Serve until a signal. The port is claimed first, so that a clash shows at once."""
     with _bind(host, port) as listener:
         detector = load()
-        share_cores(detector.engine, settings)
+        prepare_to_serve(detector.engine, settings)
         _Server(create_app(lambda: detector, settings), drain_seconds).run([listener])
 
 
