@@ -127,7 +127,7 @@ def main(
     Args:
         data: COCO-sized photographs with their labels.
         model: Repeatable.
-        requests: For each COCO-sized figure. The other sizes get a quarter as many.
+        requests: For each COCO-sized figure. The other sizes get half as many.
         only: Run only the contenders whose names hold this.
         keep: A folder that keeps the exported models for the next run.
         chart: A picture to write.
@@ -136,7 +136,7 @@ def main(
     timed = replace(dataset, samples=dataset.samples[:requests])
     inputs = {"p50": [sample.path.read_bytes() for sample in timed.samples]}
     for label, size in {"320×320": (320, 320), "12 MP": (4000, 3000)}.items():
-        inputs[label] = [resized(sample, size) for sample in timed.samples[: requests // 4]]
+        inputs[label] = [resized(sample, size) for sample in timed.samples[: requests // 2]]
     with tempfile.TemporaryDirectory() as scratch:
         for name in model:
             others = [sample.path for sample in dataset.samples[-4:]]
