@@ -229,3 +229,12 @@ def test_a_model_file_with_a_damaged_header_is_refused(checkpoint, tmp_path):
     path.write_bytes(path.read_bytes().replace(b"pixels.mean", b"pi:els.mean"))
     with pytest.raises(ModelError, match="damaged"):
         load_model(path)
+
+
+def test_overwriting_its_file_leaves_a_loaded_model_alone(checkpoint, tmp_path):
+    write_model(load_model(checkpoint), path := tmp_path / "model.safetensors")
+    detector = frcnn.load(path, device="cpu", engine="torch")
+    before = detector.detect(CAT, score_threshold=0.05)
+    path.write_bytes(bytes(path.stat().st_size))
+    assert before.detections
+    assert detector.detect(CAT, score_threshold=0.05) == before

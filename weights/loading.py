@@ -7,7 +7,6 @@ from pathlib import Path
 
 import torch
 from safetensors import safe_open
-from safetensors.torch import load_file
 
 from frcnn.model.detector import Detector
 from frcnn.model.devices import CPU
@@ -68,11 +67,12 @@ def _read(name: str, path: Path, overrides: Overrides) -> Model:
     with path.open("rb") as file:
         start = file.read(16)
     if start[8:9] == b"{":
-        with safe_open(path, "pt") as opened:
-            header = (opened.metadata() or {}).get(METADATA_KEY)
+        # Mapped, the weights would change under a running model when its file is overwritten.
+        with safe_open(path, "pt", backend="pread") as opened:
+            header, tensors = (opened.metadata() or {}).get(METADATA_KEY), opened.get_tensors()
         if header:
-            return read_model(name, header, load_file(path))
-        return _import(name, path, unwrap(load_file(path)), overrides)
+            return read_model(name, header, tensors)
+        return _import(name, path, unwrap(tensors), overrides)
     if start.startswith((b"PK\x03\x04", b"\x80")):
         return _import(name, path, unwrap(read_pickle(path)), overrides)
     if start.startswith(b"version https"):
