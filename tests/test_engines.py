@@ -77,20 +77,22 @@ def test_half_precision_that_loses_the_answers_is_not_chosen(state, tmp_path, ca
 needs_int8 = pytest.mark.skipif(not has_fast_int8(), reason="int8 is not offered on this CPU")
 
 
-def kernels(module, ranges):
-    """Each kernel that OpenVINO runs for a module in int8: its kind, and what it writes."""
+def kernels(module, ranges, precision="outputPrecisions"):
+    """Each kernel that OpenVINO runs for a module in int8: its kind, and one of its precisions."""
     compiled = ov.compile_model(convert(module, PIXELS, "int8", ranges), "CPU")
     facts = [x.rt_info for x in compiled.get_runtime_model().get_ordered_ops()]
-    return [(x["layerType"].value, x["outputPrecisions"].value) for x in facts]
+    return [(x["layerType"].value, x[precision].value) for x in facts]
 
 
 @needs_int8
 @pytest.mark.parametrize("rounds_up", [False, True])
-def test_a_max_pool_runs_in_integers(rounds_up):
+def test_a_max_pool_and_the_layer_after_it_run_in_integers(rounds_up):
     pool = nn.MaxPool2d(2, ceil_mode=rounds_up)
     layers = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), pool, nn.Conv2d(8, 8, 3))
-    found = kernels(layers, {"0": (0, 1), "3": (0, 1)})
-    assert {("Convolution", "u8"), ("Pooling", "u8")} <= set(found)
+    ranges = {"0": (0, 1), "3": (0, 1)}
+    assert {("Convolution", "u8"), ("Pooling", "u8")} <= set(kernels(layers, ranges))
+    computed = kernels(layers, ranges, "runtimePrecision")
+    assert [precision for kind, precision in computed if kind == "Convolution"] == ["u8", "u8"]
 
 
 @needs_int8
