@@ -1,5 +1,6 @@
 """Choosing an engine and a precision."""
 
+import copy
 import os
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from frcnn.model.engines import choice
 from frcnn.model.engines.hardware import cores, has_bf16, has_fast_int8
 from frcnn.model.engines.openvino import PIXELS, convert, openvino_stage, ov
 from frcnn.model.engines.rewrites import Front, slice_wide_layers
+from frcnn.model.engines.winograd import Winograd, use_winograd
 from frcnn.model.networks.classic import vgg16, zf
 from frcnn.model.networks.resnet import ResNet
 from frcnn.model.quantize import measuring_ranges
@@ -143,6 +145,23 @@ def test_a_wide_layer_gives_the_same_in_slices():
     slice_wide_layers(layers)
     assert max(len(weight.T) for weight in layers.parameters() if weight.dim() == 2) < 2000
     torch.testing.assert_close(layers(x), expected)
+
+
+@pytest.mark.parametrize("engine", ["torch", "openvino"])
+def test_winograd_gives_a_convolution_s_values_at_odd_and_even_sizes(engine):
+    torch.manual_seed(0)
+    plain = nn.Sequential(
+        nn.Conv2d(3, 256, 3, padding=1),
+        nn.Conv2d(256, 256, 3, padding=1),
+        nn.ReLU(),
+        nn.Conv2d(256, 4, 3, 2, padding=1),
+    )
+    use_winograd(fast := copy.deepcopy(plain))
+    assert [type(layer) for layer in fast] == [nn.Conv2d, Winograd, nn.ReLU, nn.Conv2d]
+    stage = openvino_stage(fast, {}, "fp32", 1) if engine == "openvino" else lambda x: [fast(x)]
+    for size in [*product([1, 2, 3, 8, 13], [1, 2, 7]), (2047, 2), (2048, 1)]:
+        x = torch.randn(1, 3, *size)
+        torch.testing.assert_close(stage(x)[0], plain(x))
 
 
 def test_a_mobilenet_gives_the_same_in_two_parts(checkpoint):

@@ -16,7 +16,7 @@ from frcnn.model.model import Model
 
 log = logging.getLogger(__name__)
 
-GRAPH_SOURCES = ("networks/*.py", "quantize.py", "engines/openvino.py", "engines/rewrites.py")
+GRAPH_SOURCES = ("networks/*.py", "quantize.py", "engines/*.py")
 
 
 def fingerprint(model: Model, precision: Precision) -> str:

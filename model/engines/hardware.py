@@ -18,6 +18,11 @@ def has_bf16(device: torch.device) -> bool:
     return _cpu_has("avx512_bf16", "amx_bf16")
 
 
+def has_amx() -> bool:
+    """Whether the CPU multiplies bfloat16 in Intel's matrix units."""
+    return _cpu_has("amx_bf16")
+
+
 def has_fast_int8() -> bool:
     """Without VNNI, x86's int8 products can saturate; on Arm, int8 may be no faster."""
     return _cpu_has("avx512_vnni", "avx_vnni", "amx_int8")

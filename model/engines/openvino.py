@@ -20,6 +20,7 @@ from frcnn.model.engines.rewrites import (
     slice_wide_layers,
 )
 from frcnn.model.engines.runtime import ov
+from frcnn.model.engines.winograd import use_winograd, winograd_pays
 from frcnn.model.model import Model
 from frcnn.model.networks.heads import BoxHead
 from frcnn.model.networks.mobilenet import MobileNetV3
@@ -40,6 +41,8 @@ def openvino_engine(model: Model, precision: Precision, threads: int) -> Engine:
         name: str, part: nn.Module, shapes: Shapes, precision: Precision, features: Ports
     ) -> Stage:
         def graph() -> ov.Model:
+            if name == "trunk" and winograd_pays(precision):
+                use_winograd(part)
             whole = convert(part, shapes, precision, ranges_under(name, model.ranges))
             return whole if precision == "fp32" else in_16_bits(whole, features)
 
