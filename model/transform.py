@@ -72,17 +72,25 @@ def _resize(image: Image.Image, info: ImInfo, resize: Resize, device: torch.devi
     batch = torch.from_numpy(np.array(image))[None].permute(0, 3, 1, 2)
     if resize.method == "antialiased":
         batch = functional.interpolate(batch, info.input_size, mode="bilinear", antialias=True)
-    # As three images of one channel each, floats take torch's fastest kernel.
-    planes = upload(batch, device).transpose(0, 1)
-    if resize.method == "opencv" and planes.shape[2:] == info.image_size:
+    planes = upload(batch[0], device)
+    if resize.method == "opencv" and planes.shape[1:] == info.image_size:
         # torch rounds the size down where OpenCV may round up: extend the edge, then cut.
         extra = math.ceil(1 / info.scale)
         right, bottom = (extra if side * info.scale % 1 else 0 for side in info.image_size[::-1])
-        planes = functional.pad(planes, (0, right, 0, bottom), mode="replicate").float()
-        planes = functional.interpolate(planes, scale_factor=info.scale, mode="bilinear")
-        planes = planes[:, :, : info.input_size[0], : info.input_size[1]]
-    elif planes.shape[2:] != info.input_size:
-        planes = functional.interpolate(
-            planes.contiguous().float(), info.input_size, mode="bilinear"
-        )
-    return planes[:, 0]
+        planes = functional.pad(planes, (0, right, 0, bottom), mode="replicate")
+        return _bilinear(planes, scale=info.scale)[:, : info.input_size[0], : info.input_size[1]]
+    return planes if planes.shape[1:] == info.input_size else _bilinear(planes, info.input_size)
+
+
+def _bilinear(
+    planes: Tensor, size: tuple[int, int] | None = None, scale: float | None = None
+) -> Tensor:
+    """(3, H, W) pixels to floats, at a size or by a scale."""
+    planes = planes.to(torch.float32, memory_format=torch.contiguous_format)
+    if not planes.is_cpu:
+        return functional.interpolate(planes[None], size, scale, "bilinear")[0]
+    # One axis at a time. torch vectorises over channels, so the columns then pose as those.
+    wide = functional.interpolate(planes, size and size[1], scale, "linear")
+    columns = wide[:, :, None].permute(0, 3, 1, 2)
+    tall = functional.interpolate(columns, size and (size[0], 1), scale and (scale, 1), "bilinear")
+    return tall.permute(0, 2, 3, 1)[:, :, 0]
