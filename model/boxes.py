@@ -4,6 +4,7 @@
 """
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -45,6 +46,17 @@ def clip(boxes: Tensor, size: tuple[int, int] | Tensor, inclusive: bool = False)
     return boxes.clamp(min=0).minimum(limit)
 
 
+GroupedNms = Callable[[Tensor, Tensor, float], Tensor]
+"""From (R, 4) boxes, best first, their groups and an IoU threshold, to the rows that survive."""
+
+
+def torchvision_nms(boxes: Tensor, groups: Tensor, iou_threshold: float) -> Tensor:
+    """The `GroupedNms` for any device."""
+    ranks = torch.arange(len(boxes), 0, -1, dtype=boxes.dtype, device=boxes.device)
+    kept: Tensor = batched_nms(boxes, ranks, groups, iou_threshold)
+    return kept
+
+
 def nms(
     boxes: Tensor,
     scores: Tensor,
@@ -52,6 +64,7 @@ def nms(
     iou_threshold: float,
     limit: int,
     inclusive: bool = False,
+    kernel: GroupedNms = torchvision_nms,
 ) -> Tensor:
     """Indices of the best `limit` boxes that survive NMS within their group, best first.
 
@@ -63,7 +76,7 @@ def nms(
     kept, done, count = order[:0], 0, 2 * limit
     while True:
         best = torch.cat([kept, order[done:count]])
-        kept = best[batched_nms(boxes[best], scores[best], groups[best], iou_threshold)]
+        kept = best[kernel(boxes[best], groups[best], iou_threshold)]
         if len(kept) >= limit or count >= len(order):
             return kept[:limit]
         done, count = count, math.ceil(1.5 * count * limit / len(kept))

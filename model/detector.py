@@ -104,7 +104,7 @@ class Detector:
         with timed("trunk"):
             maps = Maps.of(engine.trunk(pixels), spec.architecture)
         with timed("proposals"):
-            boxes, objectness = propose(maps, info, spec)
+            boxes, objectness = propose(maps, info, spec, engine.nms)
         logits = deltas = objectness  # With no proposals, all are empty.
         if len(boxes):
             with timed("pooling"):

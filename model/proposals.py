@@ -22,13 +22,15 @@ class Frame(NamedTuple):
     padded_size: tuple[int, int]
 
 
-def propose(maps: Maps, info: ImInfo, spec: Spec) -> tuple[Tensor, Tensor]:
+def propose(
+    maps: Maps, info: ImInfo, spec: Spec, nms: box_ops.GroupedNms = box_ops.torchvision_nms
+) -> tuple[Tensor, Tensor]:
     """(R, 4) proposals in input pixels and their (R,) scores, best first."""
     rules, frame = spec.proposals, Frame(info.input_size, info.scale, info.padded_size)
     boxes, logits, usable = _candidates(maps, frame, spec)
     levels, boxes, logits = usable.nonzero()[:, 0], boxes[usable], logits[usable]
     kept = box_ops.nms(
-        boxes, logits, levels, rules.iou_threshold, rules.post_nms, spec.inclusive_boxes
+        boxes, logits, levels, rules.iou_threshold, rules.post_nms, spec.inclusive_boxes, nms
     )
     return boxes[kept], logits[kept].sigmoid()
 

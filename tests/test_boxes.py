@@ -4,20 +4,24 @@ import math
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
+from PIL import Image
 from torchvision import ops
 from torchvision.models.detection._utils import BoxCoder
+from torchvision.transforms import functional as transforms
 
 from frcnn.model import boxes
 from frcnn.model.anchors import anchors_at, base_anchors
+from frcnn.model.engines.openvino import compile_settings
+from frcnn.model.engines.suppression import OpenVinoNms
 from frcnn.model.networks.network import Maps
 from frcnn.model.networks.refiner import count_votes
 from frcnn.model.proposals import propose
 from frcnn.model.roi import pool
 from frcnn.model.spec import Anchors, Architecture, Pooling, Proposals, Resize, Spec
 from frcnn.model.training.targets import IGNORED, NEGATIVE, match_anchors
-from frcnn.model.transform import plan_resize
+from frcnn.model.transform import plan_resize, to_input
 
 CLASSIC = Spec(
     architecture=Architecture(backbone="vgg16"),
@@ -92,6 +96,29 @@ def test_the_short_side_is_600_and_the_long_side_at_most_1000(image, resized, sc
     assert (info.input_size, info.scale) == (resized, scale)
 
 
+@given(seeds, st.integers(1, 90), st.integers(1, 90))
+def test_resizing_is_torchvisions_at_any_size(seed, height, width):
+    torch.manual_seed(seed)
+    resize = Resize(short_side=48, long_side=64, method="torchvision", pad_multiple=1)
+    spec = CLASSIC.model_copy(update={"resize": resize})
+    pixels = torch.randint(256, (3, height, width), dtype=torch.uint8)
+    m, n = (info := plan_resize(height, width, resize)).input_size
+    resized = transforms.resize(pixels.float(), [m, n], antialias=False)
+    expected = transforms.normalize(resized, spec.pixels.mean, spec.pixels.std)
+    actual = to_input(transforms.to_pil_image(pixels), info, spec)[0, :, :m, :n]
+    torch.testing.assert_close(actual, expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("method", ["torchvision", "opencv"])
+def test_resizing_on_another_device_fits_the_canvas(monkeypatch, method):
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda self: self)
+    resize = CLASSIC.resize.model_copy(update={"method": method})
+    spec, info = CLASSIC.model_copy(update={"resize": resize}), plan_resize(71, 53, resize)
+    pixels = to_input(Image.new("RGB", (53, 71)), info, spec, torch.device("meta"))
+    assert pixels.is_meta
+    assert pixels.shape == (1, 3, *info.padded_size)
+
+
 def test_the_proposal_layer_clips_filters_and_keeps_the_best_300():
     torch.manual_seed(0)
     info = plan_resize(300, 400, CLASSIC.resize)
@@ -128,8 +155,26 @@ def test_decoding_undoes_encoding(seed):
     torch.testing.assert_close(decoded, truth, atol=1e-3, rtol=0)
 
 
+@pytest.fixture(scope="module", params=["torchvision", "openvino"])
+def kernel(request):
+    if request.param == "torchvision":
+        return boxes.torchvision_nms
+    return OpenVinoNms(compile_settings("fp32", 2))
+
+
+@pytest.mark.parametrize(
+    ("iou", "kept"), [(0, [0, 2, 4]), (0.49, [0, 2, 4]), (0.5, [0, 1, 2, 4]), (1, [0, 1, 2, 3, 4])]
+)
+def test_nms_keeps_an_overlap_at_the_threshold_and_the_first_of_equal_scores(kernel, iou, kept):
+    whole, half, beside, empty = [0.0, 0, 8, 8], [0, 0, 8, 4], [8, 0, 16, 8], [2, 2, 2, 2]
+    candidates, alike = torch.tensor([whole, half, beside, whole, empty]), torch.ones(5)
+    assert boxes.nms(candidates, alike, alike.long(), iou, 9, kernel=kernel).tolist() == kept
+
+
+@example(0, 0, 1, 0.5)
+@example(0, 6000, 2000, 0.7)
 @given(seeds, st.integers(0, 400), st.integers(1, 60), st.floats(0.05, 0.9))
-def test_nms_with_a_limit_is_a_prefix_of_full_nms(seed, count, limit, iou):
+def test_nms_with_a_limit_is_a_prefix_of_full_nms(kernel, seed, count, limit, iou):
     torch.manual_seed(seed)
     candidates, scores, groups = (
         random_boxes(seed, count),
@@ -137,7 +182,8 @@ def test_nms_with_a_limit_is_a_prefix_of_full_nms(seed, count, limit, iou):
         torch.randint(3, (count,)),
     )
     expected = ops.batched_nms(candidates, scores, groups, iou)[:limit]
-    assert boxes.nms(candidates, scores, groups, iou, limit).tolist() == expected.tolist()
+    kept = boxes.nms(candidates, scores, groups, iou, limit, kernel=kernel)
+    assert kept.tolist() == expected.tolist()
 
 
 @given(seeds, st.integers(1, 20), st.integers(1, 20), st.integers(0, 3), st.booleans())

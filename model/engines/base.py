@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
+from frcnn.model.boxes import GroupedNms, torchvision_nms
 from frcnn.model.transform import ImInfo
 
 Precision = Literal["fp32", "bf16", "fp16", "int8"]
@@ -37,6 +38,8 @@ class Engine:
     precision: Precision
     trunk: Stage
     head: Stage
+    nms: GroupedNms = torchvision_nms
+    """For proposals."""
     fused: Callable[[Tensor, ImInfo], Regions | None] | None = None
     """Both stages and all between them, in one call. It may decline an image."""
 

@@ -20,6 +20,7 @@ from frcnn.model.engines.rewrites import (
     slice_wide_layers,
 )
 from frcnn.model.engines.runtime import ov
+from frcnn.model.engines.suppression import OpenVinoNms
 from frcnn.model.engines.winograd import use_winograd, winograd_pays
 from frcnn.model.model import Model
 from frcnn.model.networks.heads import BoxHead
@@ -59,7 +60,8 @@ def openvino_engine(model: Model, precision: Precision, threads: int) -> Engine:
 
     shapes = _head_inputs(network.head, model.spec)
     head = stage("head", network.head, shapes, precision, Ports(inputs=slice(None)))
-    return Engine("openvino", CPU, precision, trunk(), head)
+    nms = OpenVinoNms(compile_settings("fp32", threads))
+    return Engine("openvino", CPU, precision, trunk(), head, nms)
 
 
 def _head_inputs(head: BoxHead, spec: Spec) -> Shapes:
