@@ -3,6 +3,8 @@
 torchvision's CPU kernels use one thread and no vectors, so there both are gathers of whole cells.
 """
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -30,55 +32,74 @@ def pool(feature: Tensor, cell_boxes: Tensor, pooling: Pooling) -> Tensor:
     return pooled.permute(0, 2, 3, 1)
 
 
+class _Taps(NamedTuple):
+    """Along one axis, the (R, S, I) cells that each bin reads, and their weights."""
+
+    cells: Tensor
+    weights: Tensor
+
+    def merged(self) -> "_Taps":
+        """Samples at most a cell apart share their cells, so n of them need only n + 1 taps."""
+        first, count = self.cells[:, :, :1], self.cells.shape[2] // 2 + 1
+        places = (self.cells - first).clamp(max=count - 1).long()
+        weights = torch.zeros(*first.shape[:2], count).scatter_add_(2, places, self.weights)
+        cells = first + torch.arange(count, dtype=first.dtype)
+        return _Taps(cells.clamp(max=self.cells.max()), weights)
+
+    def take(self, regions: Tensor, count: int) -> "_Taps":
+        """The first `count` taps of some regions."""
+        return _Taps(*(x[:, :, :count].index_select(0, regions) for x in self))
+
+
 def _align_by_gather(feature: Tensor, cell_boxes: Tensor, pooling: Pooling) -> Tensor:
     """RoIAlign as a weighted sum of the map's rows."""
     height, width, channels = feature.shape
     starts = cell_boxes[:, :2] - 0.5 * pooling.aligned
     bins = sizes(cell_boxes).clamp(min=0 if pooling.aligned else 1) / pooling.size
-
-    def gather(starts: Tensor, bins: Tensor, x_samples: int, y_samples: int) -> Tensor:
-        x, x_weights = _taps(starts[:, 0], bins[:, 0], pooling.size, x_samples, width)
-        y, y_weights = _taps(starts[:, 1], bins[:, 1], pooling.size, y_samples, height)
-        cells = torch.add(*_pairs(y * width, x))
-        weights = torch.mul(*_pairs(y_weights, x_weights)).to(feature.dtype)
-        taps = cells.shape[3]
-        return functional.embedding_bag(
-            cells.reshape(-1, taps),
-            feature.reshape(-1, channels),
-            per_sample_weights=weights.reshape(-1, taps),
-            mode="sum",
-        ).view(-1, pooling.size, pooling.size, channels)
-
+    samples = torch.full((1, 2), pooling.samples) if pooling.samples else bins.ceil()
+    x = _taps(starts[:, 0], bins[:, 0], samples[:, 0], pooling.size, width)
+    y = _taps(starts[:, 1], bins[:, 1], samples[:, 1], pooling.size, height)
     if pooling.samples:
-        return gather(starts, bins, pooling.samples, pooling.samples)
-    samples = bins.ceil().clamp(min=1).long()
+        return _gather(feature, x, y)
+
+    # Each gather has a fixed cost, so regions go in a few groups, padded with taps of no weight.
+    x, y, counts = x.merged(), y.merged(), 2 ** samples.clamp(min=2).log2().ceil().long() + 1
     pooled = feature.new_empty(len(bins), pooling.size, pooling.size, channels)
-    for grid in set(map(tuple, samples.tolist())):
-        members = (samples == samples.new_tensor(grid)).all(1)
-        pooled[members] = gather(starts[members], bins[members], *grid)
+    for across, down in set(map(tuple, counts.tolist())):
+        members = ((counts[:, 0] == across) & (counts[:, 1] == down)).nonzero()[:, 0]
+        part = _gather(feature, x.take(members, across), y.take(members, down))
+        pooled.index_copy_(0, members, part)
     return pooled
+
+
+def _taps(starts: Tensor, bins: Tensor, samples: Tensor, size: int, cells: int) -> _Taps:
+    """Two taps a sample. One up to a cell outside the map reads the edge; further out is zero."""
+    starts, bins, samples = (x[:, None, None] for x in (starts, bins, samples))
+    divisor = samples.clamp(min=1)
+    slots = torch.arange(int(divisor.max()))
+    points = starts + bins * (torch.arange(size)[:, None] + (slots + 0.5) / divisor)
+    share = ((points >= -1) & (points <= cells)) * ((slots < samples) / divisor)
+    points = points.clamp(0, cells - 1)
+    below, fraction = points.int(), points.frac()
+    indices = torch.cat([below, (below + 1).clamp(max=cells - 1)], 2)
+    return _Taps(indices, torch.cat([(1 - fraction) * share, fraction * share], 2))
+
+
+def _gather(feature: Tensor, x: _Taps, y: _Taps) -> Tensor:
+    cells = torch.add(*_pairs(y.cells * feature.shape[1], x.cells))
+    weights = torch.mul(*_pairs(y.weights, x.weights)).to(feature.dtype)
+    sums = functional.embedding_bag(
+        cells.flatten(0, 2),
+        feature.flatten(0, 1),
+        per_sample_weights=weights.flatten(0, 2),
+        mode="sum",
+    )
+    return sums.view(*cells.shape[:3], feature.shape[2])
 
 
 def _pairs(y: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
     """(R, S, I) and (R, S, J), to broadcast as (R, S, S, I × J). A long last axis vectorises."""
     return y.repeat_interleave(x.shape[2], 2)[:, :, None], x.repeat(1, 1, y.shape[2])[:, None]
-
-
-def _taps(
-    starts: Tensor, bins: Tensor, size: int, samples: int, cells: int
-) -> tuple[Tensor, Tensor]:
-    """Along one axis, the cells that each bin reads and their weights: (R, S, 2 × samples).
-
-    A sample up to one cell outside the map takes the edge's value; one further out is zero.
-    """
-    steps = (torch.arange(size * samples) + 0.5) / samples
-    points = starts[:, None] + bins[:, None] * steps
-    share = ((points >= -1) & (points <= cells)) / samples
-    points = points.clamp(0, cells - 1)
-    below, fraction = points.int(), points.frac()
-    indices = torch.stack([below, (below + 1).clamp(max=cells - 1)], 2)
-    weights = torch.stack([(1 - fraction) * share, fraction * share], 2)
-    return indices.view(-1, size, 2 * samples), weights.view(-1, size, 2 * samples)
 
 
 def _max_by_gather(feature: Tensor, cell_boxes: Tensor, size: int) -> Tensor:

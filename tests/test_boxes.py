@@ -195,6 +195,17 @@ def test_roi_align_is_torchvisions_even_beyond_the_edges(seed, height, width, sa
     torch.testing.assert_close(pooled.permute(0, 3, 1, 2), expected, atol=1e-4, rtol=0)
 
 
+@given(seeds, st.booleans())
+def test_adaptive_roi_align_is_torchvisions_on_regions_of_many_shapes(seed, aligned):
+    torch.manual_seed(seed)
+    feature, regions = torch.randn(90, 130, 3), random_boxes(seed, 40, low=-4, high=134)
+    whole_bins = torch.tensor([[0.5, 0.5, 28.5, 14.5], [3, 2, 115, 9], [5, 5, 5, 61]])
+    regions = torch.cat([regions, whole_bins])
+    expected = ops.roi_align(feature.permute(2, 0, 1)[None], [regions], 7, 1, 0, aligned)
+    pooled = pool(feature, regions, Pooling(samples=0, aligned=aligned))
+    torch.testing.assert_close(pooled.permute(0, 3, 1, 2), expected, atol=1e-4, rtol=0)
+
+
 @given(seeds, st.sampled_from(["align", "max"]), st.sampled_from([torch.half, torch.bfloat16]))
 def test_half_precision_features_pool_as_torchvision_pools_them(seed, method, dtype):
     torch.manual_seed(seed)
