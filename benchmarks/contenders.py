@@ -11,8 +11,9 @@ from torchvision.models.detection import FasterRCNN
 from torchvision.transforms.functional import to_tensor
 
 from benchmarks.wrapped import wrapped
-from frcnn.model.calibration import calibrate
 from frcnn.model.model import Model
+from frcnn.model.networks.network import load_network
+from frcnn.model.optimize.calibration import calibrate
 from frcnn.model.spec import Anchors, Pooling, Proposals, Resize, Spec
 from frcnn.weights.catalogue import BUILT_IN
 from frcnn.weights.importers.layers import Heads, without_background
@@ -82,7 +83,7 @@ def _export(model: FasterRCNN, photo: Path, path: Path) -> None:
 
 
 def _lite_for_peers(ours: Model) -> FasterRCNN:
-    source, model = Source(ours.network().state_dict()), wrapped(BUILT_IN)
+    source, model = Source(load_network(ours).state_dict()), wrapped(BUILT_IN)
     source.rename(
         {
             "^head": "roi_heads.box_predictor.head",

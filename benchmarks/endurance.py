@@ -16,7 +16,7 @@ from cyclopts import App
 from PIL import Image
 
 from benchmarks.harness import Answer, Server, in_parallel, serving
-from frcnn.model.images import find_images
+from frcnn.model.imaging.decoding import find_images
 from tests.support import encoded
 
 app = App(result_action="return_none")

@@ -15,7 +15,7 @@ from torchvision.transforms.functional import to_tensor
 import frcnn
 from benchmarks.harness import serving
 from benchmarks.wrapped import wrapped
-from frcnn.model.agreement import count_agreement
+from frcnn.model.optimize.agreement import count_agreement
 from frcnn.service.process import prepare_process
 from tests.references.torchvision_models import predict, seeded
 from tests.support import COFFEE, assert_same_detections, encoded, rows_of

@@ -14,10 +14,10 @@ from PIL import Image
 
 from benchmarks.contenders import contenders
 from benchmarks.harness import Answer, Server, serving
+from frcnn.model.data.dataset import Dataset, Sample
+from frcnn.model.data.formats import read_dataset
+from frcnn.model.evaluation.scores import score
 from frcnn.model.results import Box, Detection
-from frcnn.model.training.datasets import Dataset, Sample
-from frcnn.model.training.evaluation import score
-from frcnn.model.training.formats import read_dataset
 from frcnn.weights.catalogue import BUILT_IN
 from frcnn.weights.labels import COCO_80
 from tests.support import encoded

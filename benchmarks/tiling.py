@@ -7,9 +7,9 @@ import torch
 from PIL import Image
 
 import frcnn
-from frcnn.model.training.datasets import Dataset, Sample
-from frcnn.model.training.evaluation import SCORE_THRESHOLD, score
-from frcnn.model.training.formats import read_dataset
+from frcnn.model.data.dataset import Dataset, Sample
+from frcnn.model.data.formats import read_dataset
+from frcnn.model.evaluation.scores import SCORE_THRESHOLD, score
 
 CELL = 640
 

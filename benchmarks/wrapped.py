@@ -100,8 +100,8 @@ class LitePredictor(nn.Module):
 
 
 def lite() -> FasterRCNN:
-    from frcnn.model.anchors import base_anchors
     from frcnn.model.networks.network import Network
+    from frcnn.model.ops.anchors import base_anchors
     from frcnn.weights.catalogue import BUILT_IN_FILE
     from frcnn.weights.modelfile import METADATA_KEY, Header
 

@@ -1,24 +1,22 @@
-"""The pipeline. Every model and every engine goes through `Detector`."""
+"""An image in, a `Result` out. Every model and every engine goes through `Detector`."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from PIL import Image
 from torch import Tensor
 
-from frcnn.model import boxes as box_ops
 from frcnn.model.engines.base import Engine, Regions
 from frcnn.model.errors import OptionError
-from frcnn.model.images import MAX_PIXELS, ImageSource, read_picture
+from frcnn.model.imaging.decoding import MAX_PIXELS, ImageSource, read_picture
+from frcnn.model.imaging.tiles import Window, place, plan_tiles
+from frcnn.model.imaging.transform import ImInfo, plan_resize
 from frcnn.model.model import Model
-from frcnn.model.networks.network import Maps
-from frcnn.model.pooling import pool_regions
-from frcnn.model.postprocess import Found, Selection, select_detections
-from frcnn.model.proposals import propose
+from frcnn.model.ops import boxes as box_ops
+from frcnn.model.pipeline.selection import Found, Selection, select_detections
 from frcnn.model.results import Box, Detection, ImageSize, InputSize, Options, Proposal, Result
 from frcnn.model.stopwatch import Stopwatch
-from frcnn.model.tiling import Window, place, plan_tiles
-from frcnn.model.transform import ImInfo, plan_resize, to_input
 
 
 class Detector:
@@ -32,11 +30,22 @@ class Detector:
         """Find the objects in an image. The keywords are the fields of `Options`."""
         return self.run(image, Options(**options), Stopwatch())
 
-    @torch.no_grad()
     def run(
         self, image: ImageSource, options: Options, timed: Stopwatch, max_pixels: int = MAX_PIXELS
     ) -> Result:
         """`detect`, with each stage's time added to `timed`."""
+        *_, result = self.steps(image, options, timed, max_pixels)
+        assert result is not None
+        return result
+
+    @torch.no_grad()
+    def steps(
+        self, image: ImageSource, options: Options, timed: Stopwatch, max_pixels: int = MAX_PIXELS
+    ) -> Iterator[Result | None]:
+        """`run`, pausing before each tile: yields None at each pause, and the result last.
+
+        A caller may resume it on another thread, or drop it.
+        """
         selection = self.selection(options)
         with timed("decode"):
             every_pixel = self.engine.precision == "fp32" or options.tile
@@ -45,7 +54,10 @@ class Detector:
         tiles = plan_tiles(*picture.size, options.tile) if options.tile else []
         found, regions = self._find(picture.pixels, info, selection, timed)
         if tiles:
-            parts = [self._find_in_tile(picture.pixels, tile, selection, timed) for tile in tiles]
+            parts = []
+            for tile in tiles:
+                yield None
+                parts.append(self._find_in_tile(picture.pixels, tile, selection, timed))
             found = Found.join([found, *parts]).suppress(selection, self.spec)
 
         proposals = None
@@ -53,7 +65,7 @@ class Detector:
             boxes = _boxes(box_ops.clip(info.to_image(regions.boxes), info.image_size))
             pairs = zip(boxes, regions.objectness.tolist(), strict=True)
             proposals = [Proposal(score=score, box=box) for box, score in pairs]
-        return Result(
+        yield Result(
             model=self.name,
             image=ImageSize(height=info.image_size[0], width=info.image_size[1]),
             im_info=InputSize(
@@ -87,31 +99,11 @@ class Detector:
         self, image: Image.Image, info: ImInfo, selection: Selection, timed: Stopwatch
     ) -> tuple[Found, Regions]:
         """Faster R-CNN: the detections, and the regions that they came from."""
-        with timed("resize"):
-            pixels, regions = to_input(image, info, self.spec, self.engine.device), None
-        if self.engine.fused:
-            with timed("fused"):
-                regions = self.engine.fused(pixels, info)
-        regions = regions or self._classify_regions(pixels, info, timed)
-        timed.batch_size = regions.batch_size
+        regions = self.engine.classify(image, info, timed)
         if not len(regions.boxes):
             return Found(regions.boxes, regions.objectness, selection.slots[:0]), regions
         with timed("postprocess"):
             return select_detections(regions, info, self.spec, selection), regions
-
-    def _classify_regions(self, pixels: Tensor, info: ImInfo, timed: Stopwatch) -> Regions:
-        spec, engine = self.spec, self.engine
-        with timed("trunk"):
-            maps = Maps.of(engine.trunk(pixels), spec.architecture)
-        with timed("proposals"):
-            boxes, objectness = propose(maps, info, spec, engine.nms)
-        logits = deltas = objectness  # With no proposals, all are empty.
-        if len(boxes):
-            with timed("pooling"):
-                pooled = pool_regions(maps, boxes, spec)
-            with timed("head"):
-                logits, deltas = engine.head(*pooled)
-        return Regions(boxes.cpu(), objectness.cpu(), logits.cpu(), deltas.cpu())
 
     def _find_in_tile(
         self, image: Image.Image, window: Window, selection: Selection, timed: Stopwatch

@@ -7,10 +7,13 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from frcnn.model.errors import ModelError
-from frcnn.model.networks.network import Network
-from frcnn.model.quantize import Ranges
 from frcnn.model.spec import Spec
+
+Ranges = Mapping[str, tuple[float, float]]
+"""The least and greatest input of each layer that may run in int8, by its module name.
+
+A ResNet's shortcut layers may also have a range for what they give, under `<name>:output`.
+"""
 
 
 @dataclass(frozen=True)
@@ -30,20 +33,5 @@ class Model:
         digest = hashlib.sha256(repr(self.ranges).encode())
         for name, tensor in sorted(self.tensors.items()):
             digest.update(f"{name}{tensor.shape}{tensor.dtype}".encode())
-            digest.update(tensor.contiguous().view(torch.uint8).numpy().data)
+            digest.update(tensor.flatten().view(torch.uint8).numpy().data)
         return digest.hexdigest()
-
-    def network(self) -> Network:
-        """The float32 network. It shares memory with `tensors`."""
-        with torch.device("meta"):
-            network = Network(self.spec)
-        needed = {name: tuple(tensor.shape) for name, tensor in network.state_dict().items()}
-        found = {name: tuple(tensor.shape) for name, tensor in self.tensors.items()}
-        for name in needed | found:
-            if needed.get(name) != found.get(name):
-                raise ModelError(
-                    f"the weights of {self.name} do not fit its spec: {name} is "
-                    f"{found.get(name, 'missing')} where the spec needs {needed.get(name, 'none')}"
-                )
-        network.load_state_dict({k: v.float() for k, v in self.tensors.items()}, assign=True)
-        return network.eval().requires_grad_(False)

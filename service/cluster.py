@@ -8,7 +8,7 @@ from ray import serve
 
 from frcnn.model.engines.choice import Runtime
 from frcnn.model.spec import Frozen
-from frcnn.service.app import create_app
+from frcnn.service.http.app import create_app
 from frcnn.service.process import prepare_process, prepare_to_serve
 from frcnn.service.settings import Settings
 from frcnn.weights.loading import load_detector

@@ -10,13 +10,13 @@ from typing import Annotated, TypeVar
 from fastapi import Depends, Request
 
 from frcnn.model.detector import Detector
-from frcnn.model.images import HUGE_PIXELS, open_image
+from frcnn.model.imaging.decoding import HUGE_PIXELS, open_image
 from frcnn.model.results import Options, Result
 from frcnn.model.stopwatch import Stopwatch
+from frcnn.service.http.uploads import Upload, Uploads
 from frcnn.service.metrics import Metrics
 from frcnn.service.scheduler import Scheduler, UnavailableError
 from frcnn.service.settings import MEGA, Settings
-from frcnn.service.uploads import Upload, Uploads
 
 T = TypeVar("T")
 

@@ -13,11 +13,11 @@ import torch
 import uvicorn
 
 from frcnn.model.detector import Detector
-from frcnn.model.devices import CPU
 from frcnn.model.engines.base import Engine
 from frcnn.model.model import Model
+from frcnn.model.ops.devices import CPU
 from frcnn.model.spec import Anchors, Architecture, Pooling, Proposals, Resize, Spec
-from frcnn.service.app import create_app
+from frcnn.service.http.app import create_app
 from frcnn.service.settings import Settings
 
 DUMMY_SPEC = Spec(
@@ -41,7 +41,7 @@ class DummyStages:
         self.calls, self.failures = 0, 0
         self.open = threading.Event()
         self.open.set()
-        engine = Engine("dummy", CPU, "fp32", self.trunk, self.head)
+        engine = Engine("dummy", CPU, "fp32", self.trunk, self.head, DUMMY_SPEC)
         self.detector = Detector(Model("dummy", DUMMY_SPEC, {}), engine)
 
     def trunk(self, pixels):

@@ -11,17 +11,17 @@ from torchvision import ops
 from torchvision.models.detection._utils import BoxCoder
 from torchvision.transforms import functional as transforms
 
-from frcnn.model import boxes
-from frcnn.model.anchors import anchors_at, base_anchors
-from frcnn.model.engines.openvino import compile_settings
-from frcnn.model.engines.suppression import OpenVinoNms
+from frcnn.model.engines.openvino.engine import compile_settings
+from frcnn.model.engines.openvino.nms import OpenVinoNms
+from frcnn.model.imaging.transform import plan_resize, to_input
+from frcnn.model.networks.lite.refiner import count_votes
 from frcnn.model.networks.network import Maps
-from frcnn.model.networks.refiner import count_votes
-from frcnn.model.proposals import propose
-from frcnn.model.roi import pool
+from frcnn.model.ops import boxes
+from frcnn.model.ops.anchors import anchors_at, base_anchors
+from frcnn.model.ops.roi import pool
+from frcnn.model.pipeline.proposals import propose
 from frcnn.model.spec import Anchors, Architecture, Pooling, Proposals, Resize, Spec
 from frcnn.model.training.targets import IGNORED, NEGATIVE, match_anchors
-from frcnn.model.transform import plan_resize, to_input
 
 CLASSIC = Spec(
     architecture=Architecture(backbone="vgg16"),

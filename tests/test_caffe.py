@@ -7,7 +7,8 @@ import torch
 from PIL import Image
 
 import frcnn
-from frcnn.model.transform import plan_resize, to_input
+from frcnn.model.imaging.transform import plan_resize, to_input
+from frcnn.model.networks.network import load_network
 from frcnn.weights.importers.caffe import import_caffe
 from frcnn.weights.loading import load_model
 from tests.references.caffe_models import MEANS, CaffeNet
@@ -40,7 +41,7 @@ def test_detections_and_proposals_agree(classic, engine, photo):
 def test_800_by_600_gives_a_50_by_38_map(classic):
     model = load_model(classic[1])
     with torch.device("meta"):
-        trunk = model.network().trunk.to("meta")
+        trunk = load_network(model).trunk.to("meta")
         objectness, deltas, features = trunk(torch.zeros(1, 3, 600, 800))
     vgg = model.spec.architecture.backbone == "vgg16"
     cells = (1, 38, 50) if vgg else (1, 39, 51)  # ZF's padded pooling adds a cell.

@@ -11,7 +11,7 @@ from PIL import Image
 
 import frcnn
 from frcnn.model.engines.hardware import has_fast_int8
-from frcnn.model.images import find_images
+from frcnn.model.imaging.decoding import find_images
 from frcnn.service.cli.main import app
 from frcnn.weights.catalogue import CATALOGUE
 from frcnn.weights.loading import load_model

@@ -8,7 +8,7 @@ from PIL import Image
 from torchvision.ops import box_iou
 
 import frcnn
-from frcnn.model.tiling import plan_tiles
+from frcnn.model.imaging.tiles import plan_tiles
 from tests.support import ASTRONAUT, CAT, COFFEE, PHOTOS, assert_same_objects, encoded
 
 # Model-labelled, by looking at the photographs.

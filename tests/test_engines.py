@@ -11,15 +11,16 @@ import torch
 from torch import nn
 
 import frcnn
-from frcnn.model.devices import CPU
 from frcnn.model.engines import choice
 from frcnn.model.engines.hardware import cores, has_bf16, has_fast_int8
-from frcnn.model.engines.openvino import PIXELS, convert, openvino_stage, ov
-from frcnn.model.engines.rewrites import Front, slice_wide_layers
-from frcnn.model.engines.winograd import Winograd, use_winograd
-from frcnn.model.networks.classic import vgg16, zf
-from frcnn.model.networks.resnet import ResNet
-from frcnn.model.quantize import measuring_ranges
+from frcnn.model.engines.openvino.engine import PIXELS, convert, openvino_stage, ov
+from frcnn.model.engines.openvino.quantize import measuring_ranges
+from frcnn.model.engines.openvino.rewrites import Front, slice_wide_layers
+from frcnn.model.engines.openvino.winograd import Winograd, use_winograd
+from frcnn.model.networks.backbones.classic import vgg16, zf
+from frcnn.model.networks.backbones.resnet import ResNet
+from frcnn.model.networks.network import load_network
+from frcnn.model.ops.devices import CPU
 from frcnn.model.spec import ResNetShape
 from frcnn.weights.loading import load_model
 from tests.support import CAT, rows_of
@@ -166,7 +167,7 @@ def test_winograd_gives_a_convolution_s_values_at_odd_and_even_sizes(engine):
 
 def test_a_mobilenet_gives_the_same_in_two_parts(checkpoint):
     torch.manual_seed(0)
-    trunk, pixels = load_model(checkpoint).network().trunk, torch.randn(1, 3, 96, 128)
+    trunk, pixels = load_network(load_model(checkpoint)).trunk, torch.randn(1, 3, 96, 128)
     expected = trunk(pixels)
     middle = Front(trunk.backbone)(pixels)
     assert middle.shape == (1, Front.channels, 24, 32)
@@ -187,7 +188,8 @@ def test_a_misspelt_keyword_is_an_error():
 
 FIRST_CALLS = """
 import sys, threading, torch
-from frcnn.model.engines.calls import OpenVinoStage, ov
+from frcnn.model.engines.openvino.stage import OpenVinoStage
+from frcnn.model.engines.openvino.stage import ov
 
 x = ov.opset13.parameter([1, 2], ov.Type.f32)
 compiled = ov.Core().compile_model(ov.Model([ov.opset13.relu(x)], [x]), "CPU")

@@ -12,19 +12,19 @@ from PIL import Image
 from torch.utils._python_dispatch import TorchDispatchMode
 from torchvision import ops
 
-from frcnn.model import boxes as box_ops
 from frcnn.model.detector import Detector
-from frcnn.model.devices import CPU
-from frcnn.model.engines import fused as fused_module
 from frcnn.model.engines.base import Engine
-from frcnn.model.engines.batching import Batcher
 from frcnn.model.engines.choice import with_fused_pass
-from frcnn.model.engines.fused import Fused, fixed_pass
+from frcnn.model.engines.cuda import fused as fused_module
+from frcnn.model.engines.cuda.batching import Batcher
+from frcnn.model.engines.cuda.fused import Fused, fixed_pass
 from frcnn.model.engines.pytorch import torch_engine
-from frcnn.model.networks.network import Network
+from frcnn.model.imaging.transform import plan_resize, to_input
+from frcnn.model.networks.network import Network, load_network
+from frcnn.model.ops import boxes as box_ops
+from frcnn.model.ops.devices import CPU
 from frcnn.model.training.classic import classic_spec
 from frcnn.model.training.lite import lite_spec
-from frcnn.model.transform import plan_resize, to_input
 from frcnn.weights.loading import load_model
 from frcnn.weights.overrides import Overrides
 from tests.servers import until
@@ -38,7 +38,7 @@ def model():
 
 @pytest.fixture(scope="module")
 def plain(model):
-    return torch_engine(model.network(), CPU, "fp32")
+    return torch_engine(load_network(model), CPU, "fp32")
 
 
 @given(st.integers(0, 10**6), st.floats(0.1, 0.9))
@@ -101,7 +101,7 @@ def test_the_pass_never_reads_its_data(family, checkpoint):
     )
     with torch.device("meta"):
         network, inputs = Network(spec), (torch.empty(2, 3, 320, 416), torch.empty(2, 3))
-    engine = Engine("meta", torch.device("meta"), "fp32", network.trunk, network.head)
+    engine = Engine("meta", torch.device("meta"), "fp32", network.trunk, network.head, spec)
     fixed_pass(engine, spec, *inputs)  # The first run uploads the constants.
     with NoHostTensors():
         boxes, _, logits, _, settled = fixed_pass(engine, spec, *inputs)

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from frcnn.model import images
 from frcnn.model.errors import ImageError, ImageTooLargeError, UnsupportedImageError
-from frcnn.model.images import find_images, read_picture
+from frcnn.model.imaging import decoding as images
+from frcnn.model.imaging.decoding import find_images, read_picture
 from frcnn.model.spec import Resize
 from tests.support import COFFEE, assert_same_objects, encoded
 

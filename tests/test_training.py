@@ -13,22 +13,22 @@ from pycocotools.cocoeval import COCOeval
 from torchvision.ops import box_iou
 
 import frcnn
-from frcnn.model.devices import CPU
+from frcnn.model.data.formats import read_dataset
 from frcnn.model.errors import DataError, ModelError
+from frcnn.model.evaluation.scores import evaluate, score
+from frcnn.model.ops.devices import CPU
 from frcnn.model.results import Detection
 from frcnn.model.spec import Category
 from frcnn.model.training import lite, loop
 from frcnn.model.training.classic import classic_spec
-from frcnn.model.training.evaluation import evaluate, score
-from frcnn.model.training.formats import read_dataset
 from frcnn.model.training.frozen import frozen_stage
 from frcnn.model.training.recipes import continued
 from frcnn.model.training.run import Plan
 from frcnn.model.training.teacher import label
 from frcnn.model.training.views import random_view
 from frcnn.service.cli.main import app
-from frcnn.weights.backbones import detr_teacher
 from frcnn.weights.loading import load_model
+from frcnn.weights.teacher import detr_teacher
 from tests.support import CAT, VERSION_1
 
 SMALL = ["--short-side=128", "--device=cpu"]

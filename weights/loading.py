@@ -9,20 +9,21 @@ import torch
 from safetensors import safe_open
 
 from frcnn.model.detector import Detector
-from frcnn.model.devices import CPU
 from frcnn.model.engines.choice import Runtime, build_engine
 from frcnn.model.errors import ModelError, explain
 from frcnn.model.model import Model
-from frcnn.weights.caffemodel import read_caffemodel
+from frcnn.model.networks.network import load_network
+from frcnn.model.ops.devices import CPU
 from frcnn.weights.catalogue import BUILT_IN, BUILT_IN_FILE, CATALOGUE, GPU_DEFAULT
-from frcnn.weights.checkpoint import Checkpoint, unwrap
 from frcnn.weights.download import sha256_of
 from frcnn.weights.importers.caffe import import_caffe
 from frcnn.weights.importers.detectron2 import import_detectron2
 from frcnn.weights.importers.torchvision import import_torchvision
 from frcnn.weights.modelfile import METADATA_KEY, read_model
 from frcnn.weights.overrides import Overrides, with_labels
-from frcnn.weights.pickles import read_pickle
+from frcnn.weights.readers.caffemodel import read_caffemodel
+from frcnn.weights.readers.checkpoint import Checkpoint, unwrap
+from frcnn.weights.readers.pickles import read_pickle
 
 log = logging.getLogger(__name__)
 
@@ -110,7 +111,7 @@ def _check(model: Model) -> None:
             f"its RPN has {anchors} anchors in each cell, not {stated}; "
             "give anchors.sizes and anchors.ratios in a --spec file"
         )
-    model.network()
+    load_network(model)
     for name, tensor in model.tensors.items():
         if not tensor.sum(dtype=torch.float32).isfinite():
             raise ModelError(f"{name} holds NaN or infinity, as weights do after training diverges")

@@ -11,9 +11,9 @@ from torch import Tensor
 from frcnn.model.cache import replacing
 from frcnn.model.errors import ModelError
 from frcnn.model.model import Model
-from frcnn.model.networks.detr import PUBLISHED
+from frcnn.model.networks.lite.detr import PUBLISHED
 from frcnn.model.spec import Frozen, Spec
-from frcnn.weights.backbones import detr_trunk
+from frcnn.weights.published import detr_trunk
 
 METADATA_KEY = "frcnn"
 FORMAT_VERSION = 2

@@ -7,15 +7,15 @@ from PIL import Image
 from torch import Tensor
 from torchvision.ops import box_iou
 
-from frcnn.model.devices import CPU
 from frcnn.model.engines.base import Engine
-from frcnn.model.engines.fused import Fused
+from frcnn.model.engines.cuda.fused import Fused
+from frcnn.model.imaging.transform import ImInfo, plan_resize, to_input
 from frcnn.model.model import Model
-from frcnn.model.networks.network import Maps
-from frcnn.model.pooling import pool_regions
-from frcnn.model.proposals import propose
+from frcnn.model.networks.network import Maps, load_network
+from frcnn.model.ops.devices import CPU
+from frcnn.model.pipeline.pooling import pool_regions
+from frcnn.model.pipeline.proposals import propose
 from frcnn.model.spec import Spec
-from frcnn.model.transform import ImInfo, plan_resize, to_input
 
 MAX_DRIFT = 0.05
 """The relative error in any dense output above which a fast path is not chosen."""
@@ -24,7 +24,7 @@ MAX_DRIFT = 0.05
 @torch.no_grad()
 def drift(engine: Engine, model: Model) -> float:
     """The worst relative error of an engine's two stages."""
-    spec, network = model.spec, model.network()
+    spec, network = model.spec, load_network(model)
     pixels, _ = _pattern(spec, left=-2)
     expected = network.trunk(pixels)
     regions = torch.tensor([[0.0, 0, 256, 192], [40, 30, 160, 170], [150, 60, 200, 120]])
@@ -37,7 +37,7 @@ def drift(engine: Engine, model: Model) -> float:
 @torch.no_grad()
 def check_fused(fused: Fused, model: Model, device: torch.device) -> None:
     """Raise unless launching, recording and replaying all agree with fp32, alone and batched."""
-    spec, network = model.spec, model.network()
+    spec, network = model.spec, load_network(model)
     patterns = [_pattern(spec, left) for left in (-2, -1.2)]
     all_maps = [Maps.of(network.trunk(pixels), spec.architecture) for pixels, _ in patterns]
     leaders = [

@@ -8,14 +8,15 @@ import torch
 from pydantic import PositiveInt
 from pydantic.dataclasses import dataclass
 
-from frcnn.model.devices import CPU
 from frcnn.model.engines.base import Engine, Precision
 from frcnn.model.engines.checks import MAX_DRIFT, check_fused, drift
-from frcnn.model.engines.fused import Fused
+from frcnn.model.engines.cuda.fused import Fused
 from frcnn.model.engines.hardware import cores, find_device, has_bf16, has_fast_int8
 from frcnn.model.engines.pytorch import torch_engine
 from frcnn.model.errors import ModelError
 from frcnn.model.model import Model
+from frcnn.model.networks.network import load_network
+from frcnn.model.ops.devices import CPU
 
 log = logging.getLogger(__name__)
 
@@ -49,10 +50,10 @@ def build_engine(model: Model, runtime: Runtime) -> Engine:
 
     def build(precision: Precision) -> Engine:
         if openvino:  # Imported here, so that other engines do not pay for it.
-            from frcnn.model.engines.openvino import openvino_engine
+            from frcnn.model.engines.openvino.engine import openvino_engine
 
             return openvino_engine(model, precision, runtime.threads or cores())
-        return torch_engine(model.network(), device, precision)
+        return torch_engine(load_network(model), device, precision)
 
     offered = precisions(device, openvino, calibrated=bool(model.ranges))
     if runtime.precision not in ("auto", *offered):

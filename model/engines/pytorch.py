@@ -5,9 +5,9 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from frcnn.model.devices import CPU
 from frcnn.model.engines.base import Engine, Precision, Stage
 from frcnn.model.networks.network import Network
+from frcnn.model.ops.devices import CPU
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -15,7 +15,7 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 def torch_engine(network: Network, device: torch.device, precision: Precision) -> Engine:
     """Run `network` as it is."""
     trunk, head = (torch_stage(part, device, precision) for part in (network.trunk, network.head))
-    return Engine("torch", device, precision, trunk, head)
+    return Engine("torch", device, precision, trunk, head, network.spec)
 
 
 def torch_stage(module: nn.Module, device: torch.device, precision: Precision) -> Stage:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from frcnn.model.networks.layers import conv
-from frcnn.model.networks.refiner import Refiner
+from frcnn.model.networks.lite.refiner import Refiner
 from frcnn.model.spec import Spec
 
 

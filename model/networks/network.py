@@ -6,12 +6,14 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from frcnn.model.networks.classic import vgg16, zf
-from frcnn.model.networks.detr import WhitenedDetr
+from frcnn.model.errors import ModelError
+from frcnn.model.model import Model
+from frcnn.model.networks.backbones.classic import vgg16, zf
+from frcnn.model.networks.backbones.mobilenet import MobileNetV3
+from frcnn.model.networks.backbones.resnet import ResNet
 from frcnn.model.networks.heads import BoxHead, RpnHead
-from frcnn.model.networks.mobilenet import MobileNetV3
+from frcnn.model.networks.lite.detr import WhitenedDetr
 from frcnn.model.networks.pyramid import MixingPyramid, Pyramid
-from frcnn.model.networks.resnet import ResNet
 from frcnn.model.spec import Architecture, ResNetShape, Spec
 
 
@@ -83,5 +85,22 @@ class Network(nn.Module):
 
     def __init__(self, spec: Spec):
         super().__init__()
+        self.spec = spec
         self.trunk = Trunk(spec)
         self.head = BoxHead(spec, self.trunk.context_channels)
+
+
+def load_network(model: Model) -> Network:
+    """Build a model's float32 network. It shares memory with the model's tensors."""
+    with torch.device("meta"):
+        network = Network(model.spec)
+    needed = {name: tuple(tensor.shape) for name, tensor in network.state_dict().items()}
+    found = {name: tuple(tensor.shape) for name, tensor in model.tensors.items()}
+    for name in needed | found:
+        if needed.get(name) != found.get(name):
+            raise ModelError(
+                f"the weights of {model.name} do not fit its spec: {name} is "
+                f"{found.get(name, 'missing')} where the spec needs {needed.get(name, 'none')}"
+            )
+    network.load_state_dict({k: v.float() for k, v in model.tensors.items()}, assign=True)
+    return network.eval().requires_grad_(False)

@@ -3,14 +3,15 @@
 import torch
 from torch import Tensor, nn
 
-from frcnn.model.devices import CPU
 from frcnn.model.engines.base import Stage
 from frcnn.model.engines.choice import precisions
-from frcnn.model.engines.openvino import openvino_stage
+from frcnn.model.engines.openvino.engine import openvino_stage
+from frcnn.model.engines.openvino.quantize import ranges_under
 from frcnn.model.engines.pytorch import torch_stage
 from frcnn.model.model import Model
-from frcnn.model.networks.detr import WhitenedDetr
-from frcnn.model.quantize import ranges_under
+from frcnn.model.networks.lite.detr import WhitenedDetr
+from frcnn.model.networks.network import load_network
+from frcnn.model.ops.devices import CPU
 from frcnn.model.training.recipes import recipe_for
 from frcnn.model.training.teacher import Teacher
 
@@ -38,7 +39,7 @@ def frozen_stage(
     """
     if not recipe_for(model.spec).frozen_backbone:
         return lambda pixels: [pixels.to(device)]
-    frozen = _Frozen(model.network().trunk.backbone, teacher)
+    frozen = _Frozen(load_network(model).trunk.backbone, teacher)
     precision = precisions(device, device == CPU, calibrated=True)[0]
     if device == CPU:
         return openvino_stage(frozen, ranges_under("trunk", model.ranges), precision, threads)

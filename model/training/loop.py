@@ -18,16 +18,16 @@ from torch import Tensor
 from tqdm import tqdm
 
 from frcnn.model.cache import replacing
+from frcnn.model.data.dataset import Dataset, Sample
 from frcnn.model.detector import Detector
-from frcnn.model.devices import CPU
 from frcnn.model.engines.base import Engine
 from frcnn.model.engines.hardware import cores, has_bf16
+from frcnn.model.evaluation.scores import Scores, evaluate
 from frcnn.model.model import Model
-from frcnn.model.networks.detr import PUBLISHED
-from frcnn.model.networks.network import Maps
-from frcnn.model.proposals import propose
-from frcnn.model.training.datasets import Dataset, Sample
-from frcnn.model.training.evaluation import Scores, evaluate
+from frcnn.model.networks.lite.detr import PUBLISHED
+from frcnn.model.networks.network import Maps, load_network
+from frcnn.model.ops.devices import CPU
+from frcnn.model.pipeline.proposals import propose
 from frcnn.model.training.frozen import frozen_stage
 from frcnn.model.training.losses import head_loss, rpn_loss
 from frcnn.model.training.optimizer import Optimizer
@@ -59,7 +59,7 @@ class Trainer:
     ):
         """Carries on from `checkpoint`, if a stopped run left one."""
         self.start, self.device, self.checkpoint = start, device, checkpoint
-        self.network = start.network()
+        self.network = load_network(start)
         saved = torch.load(checkpoint, CPU, weights_only=True) if checkpoint.exists() else {}
         self.network.load_state_dict(saved.get("tensors", {}), strict=False)
         self.done: int = saved.get("step", 0)
@@ -155,7 +155,7 @@ class Trainer:
         def trunk(pixels: Tensor) -> list[Tensor]:
             return self._rest_of_trunk(self._run_frozen(pixels)[0])
 
-        engine = Engine("training", self.device, "fp32", trunk, self.network.head)
+        engine = Engine("training", self.device, "fp32", trunk, self.network.head, self.start.spec)
         return evaluate(Detector(self.start, engine), validation)
 
     def _save(self, step: int) -> None:

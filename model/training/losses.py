@@ -9,11 +9,11 @@ from torch import Tensor
 from torch.nn import functional
 from torchvision.ops import box_iou, generalized_box_iou_loss
 
-from frcnn.model.anchors import anchors_at
-from frcnn.model.boxes import decode, encode
 from frcnn.model.networks.heads import BoxHead
 from frcnn.model.networks.network import Maps
-from frcnn.model.pooling import pool_features, pool_patches
+from frcnn.model.ops.anchors import anchors_at
+from frcnn.model.ops.boxes import decode, encode
+from frcnn.model.pipeline.pooling import pool_features, pool_patches
 from frcnn.model.spec import DeltaWeights, Spec
 from frcnn.model.training.recipes import recipe_for
 from frcnn.model.training.targets import NEGATIVE, inside_any, match_anchors, sample_regions

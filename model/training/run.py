@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from frcnn.model.calibration import calibrate
+from frcnn.model.data.dataset import Dataset
 from frcnn.model.engines.hardware import cores
 from frcnn.model.model import Model
+from frcnn.model.optimize.calibration import calibrate
 from frcnn.model.training.classic import classic_spec, untrained_classic
-from frcnn.model.training.datasets import Dataset
 from frcnn.model.training.frozen import frozen_stage
 from frcnn.model.training.lite import lite_spec, untrained_lite
 from frcnn.model.training.loop import Trainer

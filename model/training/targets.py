@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torchvision.ops import box_iou
 
-from frcnn.model.boxes import sizes
+from frcnn.model.ops.boxes import sizes
 
 NEGATIVE, IGNORED = -1, -2
 

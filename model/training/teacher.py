@@ -11,11 +11,11 @@ import torch
 from torch import Tensor, nn
 from torchvision.ops import box_convert
 
+from frcnn.model.data.dataset import Sample
 from frcnn.model.engines.base import Stage
-from frcnn.model.networks.detr import WIDTH, Attention, EncoderLayer, sine_positions
+from frcnn.model.imaging.transform import ImInfo, plan_resize, to_input
+from frcnn.model.networks.lite.detr import WIDTH, Attention, EncoderLayer, sine_positions
 from frcnn.model.spec import Spec
-from frcnn.model.training.datasets import Sample
-from frcnn.model.transform import ImInfo, plan_resize, to_input
 
 QUERIES = 100
 LABELLING_SIDE = 480

@@ -9,10 +9,10 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from frcnn.model.boxes import clip, sizes
+from frcnn.model.data.dataset import Sample
+from frcnn.model.imaging.transform import ImInfo, plan_resize, to_input
+from frcnn.model.ops.boxes import clip, sizes
 from frcnn.model.spec import Spec
-from frcnn.model.training.datasets import Sample
-from frcnn.model.transform import ImInfo, plan_resize, to_input
 
 RARE_SHARE = 0.05
 ZOOMS = (15 / 19, 17 / 19, 1, 1)

@@ -21,7 +21,7 @@ app = App(
 # By name, so that a subcommand imports only what it needs.
 for name, target in {
     "serve": "serving:serve",
-    "detect": "serving:detect",
+    "detect": "detect:detect",
     "openapi": "serving:openapi",
     "models": "models:models",
     "convert": "models:convert",

@@ -7,9 +7,9 @@ from tempfile import TemporaryFile
 from rich.console import Console
 from rich.table import Table
 
-from frcnn.model import optimization
 from frcnn.model.errors import FrcnnError
-from frcnn.model.images import find_images
+from frcnn.model.imaging.decoding import find_images
+from frcnn.model.optimize import int8 as optimization
 from frcnn.service.cli.flags import NOTHING_STATED, OverrideFlags
 from frcnn.weights.catalogue import CATALOGUE
 from frcnn.weights.loading import load_model

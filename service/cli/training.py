@@ -6,13 +6,13 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
+from frcnn.model.data.formats import read_dataset
 from frcnn.model.engines.hardware import find_device
 from frcnn.model.errors import FrcnnError
-from frcnn.model.images import find_images
+from frcnn.model.evaluation.report import draw_curves, draw_misses
+from frcnn.model.evaluation.scores import evaluate
+from frcnn.model.imaging.decoding import find_images
 from frcnn.model.training import run
-from frcnn.model.training.evaluation import evaluate
-from frcnn.model.training.formats import read_dataset
-from frcnn.model.training.report import draw_curves, draw_misses
 from frcnn.service.cli.flags import (
     AUTOMATIC,
     NOTHING_STATED,
@@ -21,9 +21,10 @@ from frcnn.service.cli.flags import (
     RuntimeFlags,
 )
 from frcnn.service.cli.models import check_output
-from frcnn.weights.backbones import detr_teacher, detr_trunk, imagenet_vgg16
 from frcnn.weights.loading import load_detector, load_model
 from frcnn.weights.modelfile import write_model
+from frcnn.weights.published import detr_trunk, imagenet_vgg16
+from frcnn.weights.teacher import detr_teacher
 
 log = logging.getLogger(__name__)
 

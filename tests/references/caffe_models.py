@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 import torch
 
-from frcnn.weights.caffemodel import net_message
+from frcnn.weights.readers.caffemodel import net_message
 from tests.references.seeded import seeded_tensor, standardise
 from tests.support import CAT
 

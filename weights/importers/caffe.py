@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from frcnn.model.errors import ModelError
 from frcnn.model.model import Model
-from frcnn.model.networks.classic import vgg16, zf
+from frcnn.model.networks.backbones.classic import vgg16, zf
 from frcnn.model.spec import Anchors, Pixels, Pooling, Postprocess, Proposals, Resize, Spec
 from frcnn.weights.importers.layers import Heads, without_background
 from frcnn.weights.importers.tensors import Source

@@ -3,11 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from frcnn.model.boxes import sizes
 from frcnn.model.errors import ModelError
 from frcnn.model.model import Model
+from frcnn.model.ops.boxes import sizes
 from frcnn.model.spec import Anchors, Pixels, Pooling, Proposals, Resize, Spec
-from frcnn.weights.checkpoint import Checkpoint
 from frcnn.weights.importers.detectron2_config import STRIDE_FIELD, settings_of_config
 from frcnn.weights.importers.layers import (
     Heads,
@@ -19,6 +18,7 @@ from frcnn.weights.importers.layers import (
 from frcnn.weights.importers.tensors import Source
 from frcnn.weights.labels import COCO_80, default_classes
 from frcnn.weights.overrides import UNKNOWABLE, with_stated
+from frcnn.weights.readers.checkpoint import Checkpoint
 
 CELL_ANCHORS = "proposal_generator.anchor_generator.cell_anchors"
 TO_TORCHVISION_NAMES = {

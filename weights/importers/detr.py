@@ -1,17 +1,13 @@
 """`facebook/detr-resnet-50`: the trunk of `resnet50-lite`, and its teacher."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import product
 
 from torch import Tensor
 
-from frcnn.model.errors import DataError
-from frcnn.model.networks.detr import PUBLISHED
-from frcnn.model.spec import Category
-from frcnn.model.training.teacher import Teacher
+from frcnn.model.networks.lite.detr import PUBLISHED
 from frcnn.weights.importers.layers import take_resnet
 from frcnn.weights.importers.tensors import Source
-from frcnn.weights.labels import COCO_80, COCO_90
 
 DECODER = r"model\.(decoder|query_position)|class_labels_classifier|bbox_predictor"
 PERCEPTRON = {"expand": "fc1", "contract": "fc2", "final_norm": "final_layer_norm"}
@@ -30,10 +26,8 @@ def import_detr(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return source.finish(layers)
 
 
-def import_teacher(tensors: Mapping[str, Tensor], classes: Sequence[Category]) -> Teacher:
-    """Its decoder, set to teach these classes."""
-    if unknown := [c.name for c in classes if c.name not in COCO_80]:
-        raise DataError(f"the teacher knows only COCO's classes, and {unknown[0]!r} is not one")
+def import_decoder(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The tensors of its decoder, under the teacher's names."""
     source = Source(tensors)
     source.drop(f"(?!{DECODER})")
     layers = {
@@ -46,7 +40,7 @@ def import_teacher(tensors: Mapping[str, Tensor], classes: Sequence[Category]) -
     for index, (part, names) in product(range(6), parts.items()):
         for ours, theirs in names.items():
             layers[f"{part}.{index}.{ours}"] = source.take(f"model.decoder.layers.{index}.{theirs}")
-    return Teacher(source.finish(layers), [1 + COCO_90.index(c.name) for c in classes])
+    return source.finish(layers)
 
 
 def _attention(name: str) -> dict[str, str]:

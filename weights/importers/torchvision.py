@@ -8,9 +8,8 @@ from torch import nn
 
 from frcnn.model.errors import ModelError
 from frcnn.model.model import Model
-from frcnn.model.networks.mobilenet import MobileNetV3
+from frcnn.model.networks.backbones.mobilenet import MobileNetV3
 from frcnn.model.spec import Anchors, Pooling, Proposals, Resize, Spec
-from frcnn.weights.checkpoint import Checkpoint
 from frcnn.weights.importers.layers import (
     Heads,
     drop_other_heads,
@@ -22,6 +21,7 @@ from frcnn.weights.importers.layers import (
 from frcnn.weights.importers.tensors import Layer, Source
 from frcnn.weights.labels import COCO_90, default_classes
 from frcnn.weights.overrides import UNKNOWABLE, with_stated
+from frcnn.weights.readers.checkpoint import Checkpoint
 
 SIZES = (32, 64, 128, 256, 512)
 OLD_NAMES = {  # Before torchvision 0.13.

@@ -1,0 +1,1 @@
+"""From a file's bytes to the network's input, and boxes back onto the image."""

@@ -1,0 +1,96 @@
+"""From the P×Q image to the network's M×N input, and boxes back again."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn import functional
+
+from frcnn.model.ops.devices import CPU, constant, upload
+from frcnn.model.spec import Resize, Spec
+
+
+@dataclass(frozen=True)
+class ImInfo:
+    """The two frames of one image. Sizes and ratios are (height, width)."""
+
+    image_size: tuple[int, int]
+    input_size: tuple[int, int]
+    padded_size: tuple[int, int]
+    scale: float
+    ratios: tuple[float, float]
+
+    def to_image(self, input_boxes: Tensor) -> Tensor:
+        """(R, 4) boxes in input pixels to image pixels."""
+        return input_boxes / input_boxes.new_tensor(self.ratios[::-1] * 2)
+
+    def to_input(self, image_boxes: Tensor) -> Tensor:
+        """(R, 4) boxes in image pixels to input pixels."""
+        return image_boxes * image_boxes.new_tensor(self.ratios[::-1] * 2)
+
+
+def plan_resize(height: int, width: int, resize: Resize) -> ImInfo:
+    """Work out M×N for a P×Q image, rounding as the model's own framework does."""
+    scale = min(resize.short_side / min(height, width), resize.long_side / max(height, width))
+
+    def scaled(side: int) -> int:
+        exact = side * scale
+        rounded = {"torchvision": int(exact), "opencv": round(exact)}
+        return max(1, rounded.get(resize.method, int(exact + 0.5)))
+
+    def padded(side: int) -> int:  # Below 32 pixels, a backbone runs out of cells to pool.
+        return math.ceil(max(side, 32) / resize.pad_multiple) * resize.pad_multiple
+
+    m, n = scaled(height), scaled(width)
+    # OpenCV samples at the scale that it was given; the others stretch to the rounded size.
+    ratios = (scale, scale) if resize.method == "opencv" else (m / height, n / width)
+    return ImInfo((height, width), (m, n), (padded(m), padded(n)), scale, ratios)
+
+
+def to_input(image: Image.Image, info: ImInfo, spec: Spec, device: torch.device = CPU) -> Tensor:
+    """Resize, normalise and zero-pad an RGB image to (1, 3, M', N').
+
+    `image` may be a copy of the P×Q image that was decoded at reduced size.
+    """
+    pixels = _resize(image, info, spec.resize, device)
+    if spec.pixels.order == "bgr":
+        pixels = pixels.flip(0)
+    m, n = info.input_size
+    mean, std = (constant(x, device)[:, None, None] for x in (spec.pixels.mean, spec.pixels.std))
+    canvas = torch.zeros(3, *info.padded_size, device=device)
+    canvas[:, :m, :n].copy_(pixels).sub_(mean).div_(std)
+    return canvas[None]
+
+
+def _resize(image: Image.Image, info: ImInfo, resize: Resize, device: torch.device) -> Tensor:
+    """(3, M, N) pixels, on the 0–255 scale. Methods that work in floats run on the device."""
+    if resize.method == "pillow":
+        image = image.resize(info.input_size[::-1], Image.Resampling.BILINEAR)
+    batch = torch.from_numpy(np.array(image))[None].permute(0, 3, 1, 2)
+    if resize.method == "antialiased":
+        batch = functional.interpolate(batch, info.input_size, mode="bilinear", antialias=True)
+    planes = upload(batch[0], device)
+    if resize.method == "opencv" and planes.shape[1:] == info.image_size:
+        # torch rounds the size down where OpenCV may round up: extend the edge, then cut.
+        extra = math.ceil(1 / info.scale)
+        right, bottom = (extra if side * info.scale % 1 else 0 for side in info.image_size[::-1])
+        planes = functional.pad(planes, (0, right, 0, bottom), mode="replicate")
+        return _bilinear(planes, scale=info.scale)[:, : info.input_size[0], : info.input_size[1]]
+    return planes if planes.shape[1:] == info.input_size else _bilinear(planes, info.input_size)
+
+
+def _bilinear(
+    planes: Tensor, size: tuple[int, int] | None = None, scale: float | None = None
+) -> Tensor:
+    """(3, H, W) pixels to floats, at a size or by a scale."""
+    planes = planes.to(torch.float32, memory_format=torch.contiguous_format)
+    if not planes.is_cpu:
+        return functional.interpolate(planes[None], size, scale, "bilinear")[0]
+    # One axis at a time. torch vectorises over channels, so the columns then pose as those.
+    wide = functional.interpolate(planes, size and size[1], scale, "linear")
+    columns = wide[:, :, None].permute(0, 3, 1, 2)
+    tall = functional.interpolate(columns, size and (size[0], 1), scale and (scale, 1), "bilinear")
+    return tall.permute(0, 2, 3, 1)[:, :, 0]

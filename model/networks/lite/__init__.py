@@ -1,0 +1,1 @@
+"""The parts that only the built-in model, `resnet50-lite`, has."""

@@ -1,0 +1,1 @@
+"""Tensor operations on boxes and maps. None has parameters or knows a network."""

@@ -1,0 +1,85 @@
+"""From the box head's output to detections in image pixels."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torchvision.ops import box_iou
+
+from frcnn.model.engines.base import Regions
+from frcnn.model.imaging.transform import ImInfo
+from frcnn.model.ops import boxes as box_ops
+from frcnn.model.spec import Spec
+
+MIN_SIZE = 0.01
+
+
+class Selection(NamedTuple):
+    """Which detections are wanted."""
+
+    slots: Tensor
+    """Indices into the spec's classes."""
+    score_threshold: float
+    iou_threshold: float
+    limit: int
+
+
+class Found(NamedTuple):
+    """(D, 4) boxes in image pixels, with their (D,) scores and (D,) class slots."""
+
+    boxes: Tensor
+    scores: Tensor
+    slots: Tensor
+
+    @staticmethod
+    def join(parts: Sequence["Found"]) -> "Found":
+        """All the rows of `parts`."""
+        return Found(*(torch.cat(column) for column in zip(*parts, strict=True)))
+
+    def take(self, rows: Tensor) -> "Found":
+        """The rows that a mask or a list of indices picks."""
+        return Found(*(column[rows] for column in self))
+
+    def suppress(self, selection: Selection, spec: Spec) -> "Found":
+        """What survives NMS within each class, best first."""
+        return self.take(
+            box_ops.nms(*self, selection.iou_threshold, selection.limit, spec.inclusive_boxes)
+        )
+
+
+def select_detections(regions: Regions, info: ImInfo, spec: Spec, selection: Selection) -> Found:
+    """The detections among R proposals, best first.
+
+    Boxes are decoded in the image's frame. Caffe's inclusive widths need that; for the other
+    families it makes no difference.
+    """
+    inclusive, rules = spec.inclusive_boxes, spec.postprocess
+    scores, proposals = regions.logits.softmax(1)[:, 1:], info.to_image(regions.boxes)
+    deltas = torch.unflatten(regions.deltas, 1, (-1, 4))
+
+    def moved(rows: Tensor | slice, slots: Tensor | int) -> Tensor:
+        boxes = box_ops.decode(deltas[rows, slots], proposals[rows], rules.delta_weights, inclusive)
+        return box_ops.clip(boxes, info.image_size, inclusive)
+
+    rows, columns = (scores[:, selection.slots] > selection.score_threshold).nonzero().T
+    slots = selection.slots[columns]
+    if rules.voting:
+        voted, places = torch.unique(slots, return_inverse=True)
+        boxes = _vote(moved(slice(None), 0), scores[:, voted])[rows, places]
+        boxes = box_ops.clip(boxes, info.image_size, inclusive)
+    else:
+        boxes = moved(rows, 0 if spec.architecture.class_agnostic else slots)
+    visible = box_ops.sizes(boxes).amin(1) >= MIN_SIZE
+    return Found(boxes, scores[rows, slots], slots).take(visible).suppress(selection, spec)
+
+
+def _vote(boxes: Tensor, scores: Tensor) -> Tensor:
+    """(R, K, 4): for each of (R, 4) boxes, the mean of those near it, by their (R, K) scores.
+
+    NMS picks one of several near ties, and a little noise can make it pick another. The mean
+    hardly moves (Gidaris and Komodakis, 2015).
+    """
+    near, weights = (box_iou(boxes, boxes) >= 0.5).double(), scores.double() ** 4
+    sums = torch.einsum("nr,rkc->nkc", near, weights[..., None] * boxes[:, None])
+    return sums.div((near @ weights)[..., None]).float()

@@ -1,0 +1,20 @@
+"""The teacher that `frcnn train --unlabelled` uses."""
+
+from collections.abc import Sequence
+
+from safetensors.torch import load_file
+
+from frcnn.model.errors import DataError
+from frcnn.model.spec import Category
+from frcnn.model.training.teacher import Teacher
+from frcnn.weights.catalogue import DETR
+from frcnn.weights.importers.detr import import_decoder
+from frcnn.weights.labels import COCO_80, COCO_90
+
+
+def detr_teacher(classes: Sequence[Category]) -> Teacher:
+    """Load DETR's decoder, set to teach these classes."""
+    if unknown := [c.name for c in classes if c.name not in COCO_80]:
+        raise DataError(f"the teacher knows only COCO's classes, and {unknown[0]!r} is not one")
+    columns = [1 + COCO_90.index(category.name) for category in classes]
+    return Teacher(import_decoder(load_file(DETR.fetch(), backend="pread")), columns)
