@@ -1,4 +1,4 @@
-"""Datasets, scoring, and a tiny training run."""
+"""Views, and tiny training runs."""
 
 import json
 import random
@@ -7,17 +7,14 @@ from dataclasses import replace
 
 import pytest
 import torch
-from PIL import Image, ImageDraw, ImageOps
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
+from PIL import Image, ImageDraw
 from torchvision.ops import box_iou
 
 import frcnn
 from frcnn.model.data.formats import read_dataset
 from frcnn.model.errors import DataError, ModelError
-from frcnn.model.evaluation.scores import evaluate, score
+from frcnn.model.evaluation.scores import evaluate
 from frcnn.model.ops.devices import CPU
-from frcnn.model.results import Detection
 from frcnn.model.spec import Category
 from frcnn.model.training import lite, loop
 from frcnn.model.training.classic import classic_spec
@@ -55,22 +52,6 @@ def squares(tmp_path):
     content = {"images": images, "annotations": annotations, "categories": categories}
     (tmp_path / "squares.json").write_text(json.dumps(content))
     return tmp_path / "squares.json"
-
-
-def test_a_coco_file_or_its_folder_is_read(squares):
-    for path in (squares, squares.parent):
-        assert [len(sample.boxes) for sample in read_dataset(path).samples] == [0] + [2] * 7
-    (squares.parent / "images" / "30.png").unlink()
-    with pytest.raises(DataError, match=r"30\.png"):
-        read_dataset(squares)
-
-
-def test_a_voc_image_set_is_read(shared):
-    dataset = read_dataset(shared / "bccd/ImageSets/Main/test.txt")
-    assert len(dataset.samples) == 72
-    assert [category.name for category in dataset.categories] == ["Platelets", "RBC", "WBC"]
-    first = read_dataset(shared / "bccd").samples[0]
-    assert (first.boxes[0].tolist(), first.slots[0]) == ([260, 177, 491, 376], 2)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -139,47 +120,6 @@ def test_the_classic_network_learns_and_eval_reports_on_it(squares, tmp_path, ca
     assert {path.name for path in report.iterdir()} == {"precision-recall.png", "worst-misses.jpg"}
 
 
-def test_the_suggested_threshold_has_the_best_f1(squares):
-    dataset = read_dataset(squares)
-
-    def guess(box, slot, score_):
-        corners = dict(zip(("xmin", "ymin", "xmax", "ymax"), box, strict=True))
-        return Detection(label=dataset.categories[slot].name, class_id=0, score=score_, box=corners)
-
-    found = [
-        [guess(box, slot, 0.605) for box, slot in zip(s.boxes.tolist(), s.slots, strict=True)]
-        for s in dataset.samples
-    ]
-    found[0] = [guess((0, 0, 9, 9), 0, 0.9), *[guess((0, 0, 9, 9), 0, 0.595)] * 5]
-    found[1][0].score = 0.1
-    scores = score(found, dataset)
-    assert (scores.threshold, scores.precision) == (0.6, pytest.approx(100 * 13 / 14))
-    assert [(m.image, m.missed) for m in scores.mistakes] == [(1, True), (0, False)]
-
-
-@pytest.mark.parametrize("tool_ignores_exif", [False, True])
-def test_boxes_land_on_their_objects_in_turned_photographs(tmp_path, tool_ignores_exif):
-    stored = Image.new("L", (96, 64))
-    stored.paste(255, (8, 16, 40, 32))
-    for turn in range(1, 9):
-        (exif := Image.Exif())[274] = turn
-        stored.save(path := tmp_path / f"{turn}.jpg", exif=exif, quality=100)
-        with Image.open(path) as file:
-            shown = ImageOps.exif_transpose(file)
-        seen = stored if tool_ignores_exif else shown
-        tags = zip(("xmin", "ymin", "xmax", "ymax"), seen.getbbox(), strict=True)
-        path.with_suffix(".xml").write_text(
-            f"<annotation><size><width>{seen.width}</width><height>{seen.height}</height></size>"
-            f"<object><name>a</name><bndbox>{''.join(f'<{t}>{v}</{t}>' for t, v in tags)}</bndbox>"
-            "</object></annotation>"
-        )
-    for sample in read_dataset(tmp_path).samples:
-        assert sample.boxes.tolist() == [list(sample.load().getbbox())]
-    stored.resize((48, 32)).save(tmp_path / "1.jpg")
-    with pytest.raises(DataError, match="48×32, but it was labelled at 96×64"):
-        read_dataset(tmp_path)
-
-
 def test_the_teacher_labels_a_photograph():
     model = load_model("resnet50-lite")
     stage = frozen_stage(model, detr_teacher(model.spec.categories), CPU, threads=2)
@@ -189,20 +129,3 @@ def test_the_teacher_labels_a_photograph():
     assert box_iou(sample.boxes[sure], torch.tensor([[0, 0, 420, 300]])).max() > 0.8
     with pytest.raises(DataError, match="'RBC' is not one"):
         detr_teacher([Category(id=1, name="RBC")])
-
-
-def test_accuracy_through_http_as_pycocotools_scores_it(shared, client):
-    dataset, truth = read_dataset(shared / "coco/test"), COCO(shared / "coco/test.json")
-    found, rows = [], []
-    for sample, image in zip(dataset.samples, truth.dataset["images"], strict=True):
-        response = client.post("/detect?score_threshold=0.01", content=sample.path.read_bytes())
-        found.append(frcnn.Result(**response.json()).detections)
-        for d in found[-1]:
-            x, y, right, bottom = d.box.corners
-            rows.append([image["id"], x, y, right - x, bottom - y, d.score, d.class_id])
-    judge = COCOeval(truth, truth.loadRes(torch.tensor(rows, dtype=torch.float64).numpy()), "bbox")
-    judge.evaluate()
-    judge.accumulate()
-    judge.summarize()
-    assert 100 * judge.stats[0] >= 34
-    assert score(found, dataset).map == pytest.approx(100 * judge.stats[0], abs=0.01)
