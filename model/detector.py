@@ -1,6 +1,6 @@
 """An image in, a `Result` out. Every model and every engine goes through `Detector`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -9,11 +9,14 @@ from torch import Tensor
 
 from frcnn.model.engines.base import Engine, Regions
 from frcnn.model.errors import OptionError
-from frcnn.model.imaging.decoding import MAX_PIXELS, ImageSource, read_picture
+from frcnn.model.imaging.decoding import Header, read_picture
+from frcnn.model.imaging.limits import DEFAULT_LIMITS, Limits
+from frcnn.model.imaging.sources import Channels, ImageInput, ImageSource, as_source, snapshot
 from frcnn.model.imaging.tiles import Window, place, plan_tiles
 from frcnn.model.imaging.transform import ImInfo, plan_resize
 from frcnn.model.model import Model
 from frcnn.model.ops import boxes as box_ops
+from frcnn.model.parallel import map_in_order
 from frcnn.model.pipeline.selection import Found, Selection, select_detections
 from frcnn.model.results import Box, Detection, ImageSize, InputSize, Options, Proposal, Result
 from frcnn.model.stopwatch import Stopwatch
@@ -26,21 +29,66 @@ class Detector:
         self.name, self.spec, self.assumed = model.name, model.spec, model.assumed
         self.engine = engine
 
-    def detect(self, image: ImageSource, **options: Any) -> Result:
-        """Find the objects in an image. The keywords are the fields of `Options`."""
-        return self.run(image, Options(**options), Stopwatch())
+    def detect(
+        self,
+        image: ImageInput,
+        *,
+        channels: Channels | None = None,
+        limits: Limits = DEFAULT_LIMITS,
+        **options: Any,
+    ) -> Result:
+        """Find the objects in an image. The other keywords are the fields of `Options`.
+
+        A colour array needs `channels`, which is "bgr" for OpenCV and "rgb" for most others.
+        """
+        return self.run(as_source(image, channels), Options(**options), Stopwatch(), limits)
+
+    def detect_many(
+        self,
+        images: Iterable[ImageInput],
+        *,
+        channels: Channels | None = None,
+        limits: Limits = DEFAULT_LIMITS,
+        **options: Any,
+    ) -> Iterator[Result]:
+        """`detect` for each image, in order, with a few running at once to keep the engine busy.
+
+        The images are read only as they are needed, so they may be an endless stream.
+        """
+        if isinstance(images, str | bytes):
+            raise TypeError("detect_many takes several images; for one, use detect")
+        wanted = Options(**options)
+        self.selection(wanted)  # An unknown label is refused now, not at the first result.
+        sources = (snapshot(as_source(image, channels)) for image in images)
+        return map_in_order(
+            lambda source: self.run(source, wanted, Stopwatch(), limits),
+            sources,
+            self.engine.workers,
+        )
+
+    def memory_for(self, header: Header, options: Options) -> int:
+        """An upper estimate of the bytes that `run` holds for an image, besides the network's."""
+        return header.memory
 
     def run(
-        self, image: ImageSource, options: Options, timed: Stopwatch, max_pixels: int = MAX_PIXELS
+        self,
+        image: ImageSource,
+        options: Options,
+        timed: Stopwatch,
+        limits: Limits = DEFAULT_LIMITS,
     ) -> Result:
         """`detect`, with each stage's time added to `timed`."""
-        *_, result = self.steps(image, options, timed, max_pixels)
+        *_, result = self.steps(image, options, timed, limits)
         assert result is not None
         return result
 
     @torch.no_grad()
     def steps(
-        self, image: ImageSource, options: Options, timed: Stopwatch, max_pixels: int = MAX_PIXELS
+        self,
+        image: ImageSource,
+        options: Options,
+        timed: Stopwatch,
+        limits: Limits = DEFAULT_LIMITS,
     ) -> Iterator[Result | None]:
         """`run`, pausing before each tile: yields None at each pause, and the result last.
 
@@ -49,9 +97,11 @@ class Detector:
         selection = self.selection(options)
         with timed("decode"):
             every_pixel = self.engine.precision == "fp32" or options.tile
-            picture = read_picture(image, None if every_pixel else self.spec.resize, max_pixels)
+            picture = read_picture(
+                image, None if every_pixel else self.spec.resize, limits, options.value_range
+            )
         info = plan_resize(*picture.size, self.spec.resize)
-        tiles = plan_tiles(*picture.size, options.tile) if options.tile else []
+        tiles = plan_tiles(*picture.size, options.tile, limits.max_tiles) if options.tile else []
         found, regions = self._find(picture.pixels, info, selection, timed)
         if tiles:
             parts = []

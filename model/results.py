@@ -1,6 +1,10 @@
 """What a caller asks for and gets back, the same in Python, on the command line and over HTTP."""
 
-from pydantic import BaseModel, Field
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, Field, model_validator
 
 from frcnn.model.spec import Frozen
 
@@ -18,6 +22,24 @@ class Options(Frozen):
     tile: int | None = Field(
         None, ge=64, le=16_384, description="Also search overlapping tiles of this many pixels."
     )
+    value_min: float | None = Field(
+        None, description="The stored pixel value that is black. Default: found from the image."
+    )
+    value_max: float | None = Field(
+        None, description="The stored pixel value that is white. Default: found from the image."
+    )
+
+    @property
+    def value_range(self) -> tuple[float | None, float | None]:
+        """`value_min` and `value_max`."""
+        return self.value_min, self.value_max
+
+    @model_validator(mode="after")
+    def _range_rises(self) -> Self:
+        low, high = self.value_range
+        if low is not None and high is not None and low >= high:
+            raise ValueError("value_min must be less than value_max")
+        return self
 
 
 class Box(BaseModel):
@@ -76,3 +98,18 @@ class Result(BaseModel):
     proposals: list[Proposal] | None = Field(
         None, description="Best first. Present only if asked for.", exclude_if=lambda v: v is None
     )
+
+    @property
+    def boxes(self) -> NDArray[np.float64]:
+        """The detections' (D, 4) corners: xmin, ymin, xmax, ymax."""
+        return np.array([found.box.corners for found in self.detections], float).reshape(-1, 4)
+
+    @property
+    def scores(self) -> NDArray[np.float64]:
+        """The detections' (D,) scores."""
+        return np.array([found.score for found in self.detections], float)
+
+    @property
+    def class_ids(self) -> NDArray[np.int64]:
+        """The detections' (D,) class ids."""
+        return np.array([found.class_id for found in self.detections], np.int64)

@@ -6,7 +6,7 @@ from pydantic import PositiveFloat, PositiveInt
 from pydantic.dataclasses import dataclass
 
 from frcnn.model.engines.base import Engine
-from frcnn.model.imaging.decoding import MAX_PIXELS
+from frcnn.model.imaging.limits import MAX_PIXELS
 
 MEGA = 1_000_000
 

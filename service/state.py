@@ -11,6 +11,7 @@ from fastapi import Depends, Request
 
 from frcnn.model.detector import Detector
 from frcnn.model.imaging.decoding import HUGE_PIXELS, open_image
+from frcnn.model.imaging.limits import Limits
 from frcnn.model.results import Options, Result
 from frcnn.model.stopwatch import Stopwatch
 from frcnn.service.http.uploads import Upload, Uploads
@@ -30,7 +31,7 @@ class Service:
         self.scheduler = Scheduler(
             detector.warm_up, workers, settings.queue_size, settings.queue_timeout
         )
-        self.max_pixels = int(settings.max_megapixels * MEGA)
+        self.limits = Limits(int(settings.max_megapixels * MEGA))
         self.ready = self.accepting = True
         self.open_requests = 0
         self._uploads = Uploads(settings)
@@ -75,14 +76,14 @@ class Service:
     @contextmanager
     def memory_for(self, image: bytes) -> Iterator[None]:
         """Check an image's size from its header. Huge ones take turns, which bounds memory."""
-        width, height = open_image(image, self.max_pixels).size
+        width, height = open_image(image, self.limits).size
         with self._one_huge_image if width * height > HUGE_PIXELS else nullcontext():
             yield
 
     def detect(self, image: bytes, options: Options, timed: Stopwatch) -> Result:
         """Blocking: for use inside a job."""
         with self.memory_for(image):
-            return self.detector.run(image, options, timed, self.max_pixels)
+            return self.detector.run(image, options, timed, self.limits)
 
 
 async def _service(request: Request) -> Service:

@@ -9,6 +9,7 @@ from PIL import Image, ImageOps
 from frcnn.model.errors import ImageError, ImageTooLargeError, UnsupportedImageError
 from frcnn.model.imaging import decoding as images
 from frcnn.model.imaging.decoding import find_images, read_picture
+from frcnn.model.imaging.limits import Limits
 from frcnn.model.spec import Resize
 from tests.support import COFFEE, assert_same_objects, encoded
 
@@ -114,7 +115,7 @@ def test_no_other_decoder_is_reachable(form):
 
 def test_the_pixel_limit_holds_before_decoding():
     with pytest.raises(ImageTooLargeError, match="600×400"):
-        read_picture(encoded(PHOTO)[:100], max_pixels=239_999)
+        read_picture(encoded(PHOTO)[:100], limits=Limits(max_pixels=239_999))
 
 
 def test_broken_exif_is_ignored():

@@ -1,7 +1,6 @@
 """From a file's bytes to an upright RGB image, as a viewer would show it."""
 
 import io
-import os
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,12 +11,11 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from frcnn.model.errors import ImageError, ImageTooLargeError, UnsupportedImageError
+from frcnn.model.imaging.limits import DEFAULT_LIMITS, Limits
+from frcnn.model.imaging.sources import Encoded, ImageSource, Page, Samples, read_bytes
 from frcnn.model.imaging.transform import plan_resize
 from frcnn.model.spec import Resize
 
-MAX_PIXELS = 120_000_000
-MAX_SIDE = 65_500
-"""JPEG's own limit. A longer, thinner image would cost far more memory than its pixels."""
 HUGE_PIXELS = 25_000_000
 """Above this, Pillow does the shrinking, which spares several full-size copies."""
 FORMATS = ["JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF"]
@@ -42,8 +40,18 @@ UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 
-ImageSource = bytes | str | os.PathLike[str] | Image.Image
-"""An encoded file, its path, or a Pillow image."""
+ValueRange = tuple[float | None, float | None]
+"""The stored values that stand for black and for white, where the caller knows them."""
+
+
+@dataclass(frozen=True)
+class Header:
+    """What a file's header says, before any pixel is decoded."""
+
+    width: int
+    height: int
+    memory: int
+    """An upper estimate of the bytes that decoding at full size holds at its peak."""
 
 
 @dataclass(frozen=True)
@@ -54,23 +62,35 @@ class Picture:
     size: tuple[int, int]
 
 
-def open_image(data: bytes, max_pixels: int = MAX_PIXELS) -> Image.Image:
+def inspect_image(data: bytes, limits: Limits = DEFAULT_LIMITS) -> Header:
+    """Refuse a file that is over a limit, or say what it will cost. No pixel is decoded."""
+    image = open_image(data, limits)
+    return Header(image.width, image.height, 16 * image.width * image.height)
+
+
+def pages_of(file: Encoded) -> list[Page]:
+    """The pages of a TIFF. Any other image has one."""
+    with _decoding(), Image.open(io.BytesIO(read_bytes(file)), formats=FORMATS) as image:
+        count = getattr(image, "n_frames", 1) if image.format == "TIFF" else 1
+    return [Page(file, index) for index in range(count)]
+
+
+def open_image(data: bytes, limits: Limits = DEFAULT_LIMITS) -> Image.Image:
     """Read a file's header and check its size. No pixel is decoded."""
     with _decoding():
         try:
             image = Image.open(io.BytesIO(data), formats=FORMATS)
         except UnidentifiedImageError:
             raise UnsupportedImageError(_why_unknown(data)) from None
-    if image.width * image.height > max_pixels or max(image.size) > MAX_SIDE:
-        raise ImageTooLargeError(
-            f"the image is {image.width}×{image.height}, over the limit of {max_pixels:,} pixels "
-            f"or {MAX_SIDE:,} on a side"
-        )
+    limits.check_size(*image.size)
     return image
 
 
 def read_picture(
-    source: ImageSource, shrink_for: Resize | None = None, max_pixels: int = MAX_PIXELS
+    source: ImageSource,
+    shrink_for: Resize | None = None,
+    limits: Limits = DEFAULT_LIMITS,
+    value_range: ValueRange = (None, None),
 ) -> Picture:
     """Decode an image's first frame.
 
@@ -78,9 +98,14 @@ def read_picture(
     """
     if isinstance(source, Image.Image):
         image, shrink_for = source, None  # Reducing would alter the caller's object.
+    elif isinstance(source, Samples):
+        grey = source.values.shape[2] == 1
+        image = Image.fromarray(source.values[..., 0] if grey else source.values)
+    elif isinstance(source, Page):
+        image = open_image(read_bytes(source.file), limits)
+        image.seek(source.index)
     else:
-        data = source if isinstance(source, bytes) else Path(source).read_bytes()
-        image = open_image(data, max_pixels)
+        image = open_image(read_bytes(source), limits)
     if not image.width or not image.height:
         raise ImageError("the image has no pixels")
 

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from frcnn.model.errors import OptionError
+from frcnn.model.imaging.limits import MAX_TILES
 
-MAX_TILES = 100
 OVERLAP = 0.25
 SEAM = 0.01
 """How near a tile's edge a box must come to count as cut by it, as a share of the tile."""
@@ -15,7 +15,7 @@ SEAM = 0.01
 Window = tuple[int, int, int, int]
 
 
-def plan_tiles(height: int, width: int, side: int) -> list[Window]:
+def plan_tiles(height: int, width: int, side: int, max_tiles: int = MAX_TILES) -> list[Window]:
     """Evenly spread windows that cover the image. None if one tile would hold all of it."""
 
     def starts(length: int) -> list[int]:
@@ -23,9 +23,9 @@ def plan_tiles(height: int, width: int, side: int) -> list[Window]:
         return [step * (length - side) // max(steps, 1) for step in range(steps + 1)]
 
     tops, lefts = starts(height), starts(width)
-    if (count := len(tops) * len(lefts)) > MAX_TILES:
+    if (count := len(tops) * len(lefts)) > max_tiles:
         raise OptionError(
-            f"tile={side} cuts this image into {count} tiles, over the limit of {MAX_TILES}"
+            f"tile={side} cuts this image into {count} tiles, over the limit of {max_tiles}"
         )
     windows = [(x, y, min(x + side, width), min(y + side, height)) for y in tops for x in lefts]
     return windows if count > 1 else []

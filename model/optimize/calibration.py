@@ -6,7 +6,7 @@ from dataclasses import replace
 from frcnn.model.detector import Detector
 from frcnn.model.engines.openvino.quantize import measuring_ranges
 from frcnn.model.engines.pytorch import torch_engine
-from frcnn.model.imaging.decoding import ImageSource
+from frcnn.model.imaging.sources import ImageSource
 from frcnn.model.model import Model
 from frcnn.model.networks.network import load_network
 from frcnn.model.ops.devices import CPU

@@ -53,7 +53,7 @@ async def draw_detections(request: Request, options: QueryOptions, service: TheS
     def drawn(image: bytes, options: Options, timed: Stopwatch) -> bytes:
         result, jpeg = service.detect(image, options, timed), io.BytesIO()
         with service.memory_for(image), timed("draw"):
-            canvas = draw(read_picture(image, max_pixels=service.max_pixels).pixels, result)
+            canvas = draw(read_picture(image, limits=service.limits).pixels, result)
             canvas.save(jpeg, "JPEG", quality=90)
         return jpeg.getvalue()
 
