@@ -11,6 +11,7 @@ from torchvision.models.detection import FasterRCNN
 from torchvision.transforms.functional import to_tensor
 
 from benchmarks.wrapped import wrapped
+from frcnn.model.labels.standard import VOC
 from frcnn.model.model import Model
 from frcnn.model.networks.network import load_network
 from frcnn.model.optimize.calibration import calibrate
@@ -18,7 +19,7 @@ from frcnn.model.spec import Anchors, Pooling, Proposals, Resize, Spec
 from frcnn.weights.catalogue import BUILT_IN
 from frcnn.weights.importers.layers import Heads, without_background
 from frcnn.weights.importers.tensors import Source
-from frcnn.weights.labels import VOC, default_classes
+from frcnn.weights.labels import default_classes
 from frcnn.weights.loading import load_model
 from frcnn.weights.modelfile import write_model
 from tests.references.seeded import seed, tune

@@ -17,9 +17,9 @@ from benchmarks.harness import Answer, Server, serving
 from frcnn.model.data.dataset import Dataset, Sample
 from frcnn.model.data.formats import read_dataset
 from frcnn.model.evaluation.scores import score
+from frcnn.model.labels.standard import COCO_80
 from frcnn.model.results import Box, Detection
 from frcnn.weights.catalogue import BUILT_IN
-from frcnn.weights.labels import COCO_80
 from tests.support import encoded
 
 MODELS = (BUILT_IN, "resnet50-fpn", "mobilenet-v3-fpn", "vgg16")

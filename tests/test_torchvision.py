@@ -7,9 +7,9 @@ from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 
 import frcnn
+from frcnn.model.labels.standard import COCO_90
 from frcnn.weights.catalogue import CATALOGUE
 from frcnn.weights.download import Download, sha256_of
-from frcnn.weights.labels import COCO_90
 from tests.references.torchvision_models import build, predict, seeded
 from tests.support import ASTRONAUT, CAT, COFFEE, assert_same_detections, rows_of
 

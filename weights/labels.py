@@ -1,25 +1,19 @@
-"""Class names: the standard lists, and the ones that users bring."""
+"""Naming a model's classes, from a standard list or from the user's."""
 
-import json
+import difflib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-import yaml
-from pydantic import TypeAdapter
-from torchvision.models.detection import FasterRCNN_ResNet50_FPN_Weights
-
 from frcnn.model.errors import ModelError, explain
+from frcnn.model.labels.files import SUFFIXES, read_names
+from frcnn.model.labels.names import tidy
+from frcnn.model.labels.standard import UNUSED
 from frcnn.model.spec import Category
 
-UNUSED = "N/A"
-BACKGROUND = ("background", "bg")
-COCO_90: list[str] = FasterRCNN_ResNet50_FPN_Weights.COCO_V1.meta["categories"][1:]
-COCO_80 = [name for name in COCO_90 if name != UNUSED]
-VOC = (
-    "aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse motorbike "
-    "person pottedplant sheep sofa train tvmonitor"
-).split()
-LABEL_FILES = (".txt", ".names", ".json", ".yaml", ".yml", ".csv")
+BACKGROUND = ("background", "bg", "unlabeled", "???")
+"""What tools call the background, in lower case and without underscores."""
+LABELME_IGNORE = "__ignore__"
+USUAL_FILE_STEMS = ("labels", "classes", "labelmap", "label_map")
 
 Classes = tuple[Category | None, ...]
 
@@ -33,12 +27,16 @@ def default_classes(count: int, first_id: int, *standards: Sequence[str]) -> Cla
 
 def renamed(classes: Classes, names: Sequence[str]) -> Classes:
     """The same slots under new names. The list may also name the background, first or last."""
-    kept = list(names)
+    kept = [name for name in names if name != LABELME_IGNORE]
     for end in (0, -1):
         name = kept[end].lower() if kept else ""
         # A class may itself be called "background", but never "__background__".
         if name.strip("_") in BACKGROUND and (len(kept) > len(classes) or name.startswith("_")):
             del kept[end]
+    if len(kept) == len(classes) + 1 and kept[0] == UNUSED:  # As DETR's list has the background.
+        del kept[0]
+    if len(kept) - kept.count(UNUSED) == len(classes):  # The list has gaps and the model has none.
+        kept = [name for name in kept if name != UNUSED]
     if len(kept) != len(classes):
         raise ModelError(
             f"there are {len(kept)} labels, but the model has {len(classes)} classes "
@@ -48,35 +46,31 @@ def renamed(classes: Classes, names: Sequence[str]) -> Classes:
 
 
 def read_labels(labels: str | Path | Sequence[str]) -> list[str]:
-    """Names from a list, a comma-separated string, or a text, JSON or YAML file."""
+    """Names from a list, a comma-separated string, or a file."""
     if not isinstance(labels, str | Path):
         return list(labels)
-    path = Path(labels)
-    names_a_file = path.suffix in LABEL_FILES or ("," not in str(labels) and path.is_file())
-    if isinstance(labels, str) and not names_a_file:
-        return _stripped(labels.split(","))
     try:
-        text = path.read_text("utf-8-sig")
-        if path.suffix == ".json":
-            return _in_order(json.loads(text))
-        if path.suffix in (".yaml", ".yml"):
-            return _in_order(yaml.load(text, yaml.BaseLoader))
-    except (OSError, ValueError, yaml.YAMLError) as error:
-        raise ModelError(f"cannot read labels from {path}: {explain(error)}") from error
-    return _stripped(text.splitlines())
+        if isinstance(labels, str) and not _means_a_file(labels):
+            return [tidy(name) for name in labels.split(",") if name.strip()]
+        return read_names(Path(labels))
+    except FileNotFoundError as error:
+        raise ModelError(
+            f"there is no label file {labels}. If that is a class's name, put a comma after it"
+        ) from error
+    except (OSError, ValueError) as error:
+        raise ModelError(f"cannot read labels from {labels}: {explain(error)}") from error
 
 
-def _in_order(names: object) -> list[str]:
-    if not isinstance(names, dict):
-        return _stripped(TypeAdapter(list[str]).validate_python(names))
-    by_id = TypeAdapter(dict[int, str]).validate_python(names)
-    if by_id and max(by_id) - min(by_id) >= len(by_id):
-        raise ValueError(f"its ids have gaps; name each unused slot {UNUSED}")
-    return _stripped(by_id[id_] for id_ in sorted(by_id))
-
-
-def _stripped(names: Iterable[str]) -> list[str]:
-    return [name.strip() for name in names if name.strip()]
+def _means_a_file(labels: str) -> bool:
+    """Whether this names a file, even a mistyped one, rather than classes."""
+    path = Path(labels)
+    if path.suffix.lower() in SUFFIXES:
+        return True
+    if "," in labels:
+        return False
+    has_folder = "/" in labels or "\\" in labels
+    has_mistyped_suffix = bool(difflib.get_close_matches(path.suffix.lower(), SUFFIXES))
+    return has_folder or has_mistyped_suffix or path.stem in USUAL_FILE_STEMS or path.is_file()
 
 
 def _classes(ids: Iterable[int], names: Sequence[str]) -> Classes:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from safetensors.torch import load_file
 
 from frcnn.model.errors import DataError
+from frcnn.model.labels.standard import COCO_80, COCO_90
 from frcnn.model.spec import Category
 from frcnn.model.training.teacher import Teacher
 from frcnn.weights.catalogue import DETR
 from frcnn.weights.importers.detr import import_decoder
-from frcnn.weights.labels import COCO_80, COCO_90
 
 
 def detr_teacher(classes: Sequence[Category]) -> Teacher:

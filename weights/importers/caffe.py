@@ -6,12 +6,13 @@ import torch
 from torch import Tensor, nn
 
 from frcnn.model.errors import ModelError
+from frcnn.model.labels.standard import COCO_80, VOC
 from frcnn.model.model import Model
 from frcnn.model.networks.backbones.classic import vgg16, zf
 from frcnn.model.spec import Anchors, Pixels, Pooling, Postprocess, Proposals, Resize, Spec
 from frcnn.weights.importers.layers import Heads, without_background
 from frcnn.weights.importers.tensors import Source
-from frcnn.weights.labels import COCO_80, VOC, default_classes
+from frcnn.weights.labels import default_classes
 from frcnn.weights.overrides import UNKNOWABLE
 
 

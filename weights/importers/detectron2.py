@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from frcnn.model.errors import ModelError
+from frcnn.model.labels.standard import COCO_80
 from frcnn.model.model import Model
 from frcnn.model.ops.boxes import sizes
 from frcnn.model.spec import Anchors, Pixels, Pooling, Proposals, Resize, Spec
@@ -16,7 +17,7 @@ from frcnn.weights.importers.layers import (
     take_resnet,
 )
 from frcnn.weights.importers.tensors import Source
-from frcnn.weights.labels import COCO_80, default_classes
+from frcnn.weights.labels import default_classes
 from frcnn.weights.overrides import UNKNOWABLE, with_stated
 from frcnn.weights.readers.checkpoint import Checkpoint
 

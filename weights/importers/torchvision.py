@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from frcnn.model.errors import ModelError
+from frcnn.model.labels.standard import COCO_90
 from frcnn.model.model import Model
 from frcnn.model.networks.backbones.mobilenet import MobileNetV3
 from frcnn.model.spec import Anchors, Pooling, Proposals, Resize, Spec
@@ -19,7 +20,7 @@ from frcnn.weights.importers.layers import (
     without_background,
 )
 from frcnn.weights.importers.tensors import Layer, Source
-from frcnn.weights.labels import COCO_90, default_classes
+from frcnn.weights.labels import default_classes
 from frcnn.weights.overrides import UNKNOWABLE, with_stated
 from frcnn.weights.readers.checkpoint import Checkpoint
 

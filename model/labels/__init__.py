@@ -1,0 +1,1 @@
+"""Class names, and the files in which other tools keep them."""
