@@ -1,15 +1,12 @@
 """`frcnn detect`: detection with no server."""
 
-import json
-import logging
-from collections.abc import Iterator
 from pathlib import Path
 
-from frcnn.model.errors import FrcnnError, ImageError, OptionError
-from frcnn.model.imaging.decoding import find_images, read_picture
-from frcnn.model.imaging.drawing import draw as draw_boxes
+from pydantic import PositiveFloat, PositiveInt
+
+from frcnn.model.detector import Detector
+from frcnn.model.imaging.limits import Limits
 from frcnn.model.results import Options
-from frcnn.model.stopwatch import Stopwatch
 from frcnn.service.cli.flags import (
     AUTOMATIC,
     NOTHING_STATED,
@@ -17,39 +14,58 @@ from frcnn.service.cli.flags import (
     OverrideFlags,
     RuntimeFlags,
 )
+from frcnn.service.jobs.request import Request, run_job
+from frcnn.service.process import prepare_to_serve
+from frcnn.service.settings import MEGA, Settings
 from frcnn.weights.loading import load_detector
 
-log = logging.getLogger(__name__)
-
 USUAL = Options()
+MAX_MEGAPIXELS = 500
+"""It takes a Sentinel-2 scene, which has 121, and a phone's largest photograph, with 200."""
+MAX_TILES = 10_000
+"""It takes the largest image in tiles of 320 pixels."""
 
 
 def detect(
-    paths: list[Path],
+    paths: list[str],
     /,
     *,
     model: ModelFlag = None,
+    out: Path | None = None,
     draw: Path | None = None,
+    every: PositiveInt = 1,
     score_threshold: float = USUAL.score_threshold,
     iou_threshold: float | None = None,
     max_detections: int = USUAL.max_detections,
     only: tuple[str, ...] = (),
     proposals: bool = False,
     tile: int | None = None,
+    value_min: float | None = None,
+    value_max: float | None = None,
+    max_megapixels: PositiveFloat = MAX_MEGAPIXELS,
+    max_tiles: PositiveInt = MAX_TILES,
+    workers: PositiveInt | None = None,
     runtime: RuntimeFlags = AUTOMATIC,
     overrides: OverrideFlags = NOTHING_STATED,
 ) -> None:
-    """Print the detections in images, one JSON line each, with no server.
+    """Detect in images and video with no server, and print a JSON line for each image or frame.
 
     Args:
-        paths: Images, or folders of them.
+        paths: Images, folders of images, video files or stream URLs.
+        out: Write to a .jsonl, .csv or (COCO) .json file. The same command resumes a stopped job.
         draw: A folder for copies with the boxes drawn on.
+        every: Take one video frame in this many.
         score_threshold: Report scores above this.
         iou_threshold: For NMS within a class. Default: the model's.
         max_detections: The most boxes to report for an image.
         only: Report this label only. Repeatable.
         proposals: Add the RPN's boxes.
         tile: Also search overlapping tiles of this many pixels.
+        value_min: The stored pixel value that is black. Default: found from the image.
+        value_max: The stored pixel value that is white. Default: found from the image.
+        max_megapixels: The largest image.
+        max_tiles: The most tiles for an image.
+        workers: Images in the pipeline at once. Default: as many as the server has.
     """
     options = Options(
         score_threshold=score_threshold,
@@ -58,38 +74,23 @@ def detect(
         labels=list(only),
         proposals=proposals,
         tile=tile,
+        value_min=value_min,
+        value_max=value_max,
     )
-    files, failures = list(_files(paths)), 0
-    detector = load_detector(model, overrides, runtime)
-    detector.selection(options)
-    for file in files:
-        try:
-            result = detector.run(file, options, Stopwatch())
-        except (ImageError, OptionError, OSError) as error:
-            log.error("%s: %s", file, error)
-            failures += 1
-            continue
-        print(json.dumps({"file": str(file), **result.model_dump()}), flush=True)
-        if draw:
-            draw_boxes(read_picture(file).pixels, result).save(_unused(draw, file), quality=90)
-    if failures:
-        raise FrcnnError(f"{failures} of {len(files)} images failed")
+    limits = Limits(max_pixels=round(max_megapixels * MEGA), max_tiles=max_tiles)
+    request = Request(
+        paths=paths,
+        model=model,
+        options=options,
+        limits=limits,
+        every=every,
+        out=out,
+        drawings=draw,
+    )
 
+    def load() -> tuple[Detector, int]:
+        detector, settings = load_detector(model, overrides, runtime), Settings(workers=workers)
+        prepare_to_serve(detector.engine, settings)
+        return detector, settings.workers_for(detector.engine)
 
-def _files(paths: list[Path]) -> Iterator[Path]:
-    for path in paths:
-        if not path.exists():
-            raise FrcnnError(f"{path} does not exist")
-        if not (found := find_images(path) if path.is_dir() else [path]):
-            raise FrcnnError(f"{path} holds no images")
-        yield from found
-
-
-def _unused(folder: Path, image: Path) -> Path:
-    """A name for a drawing that overwrites nothing, least of all the original."""
-    folder.mkdir(parents=True, exist_ok=True)
-    path, copies = folder / f"{image.stem}.jpg", 1
-    while path.exists():
-        copies += 1
-        path = folder / f"{image.stem}-{copies}.jpg"
-    return path
+    run_job(request, load)

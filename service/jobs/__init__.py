@@ -1,0 +1,1 @@
+"""Detection with no server: folders, videos and streams, with output that survives a kill."""
