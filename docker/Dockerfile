@@ -19,12 +19,19 @@ WORKDIR /opt/frcnn
 RUN mkdir cache && cp -r /source/docker/models/. . && frcnn models --fetch "${MODEL}"
 
 FROM ${BASE_IMAGE}
+# Without a font, /draw cannot write a class name outside ASCII. Debian keeps no old versions to pin.
+# hadolint ignore=DL3008
+RUN if command -v apt-get; then \
+        apt-get update && apt-get install -y --no-install-recommends fonts-dejavu-core \
+        && rm -rf /var/lib/apt/lists/*; \
+    fi
+COPY docker/entrypoint.sh /opt/entrypoint.sh
 COPY --from=build /opt/venv /opt/venv
 COPY --from=build --chown=10001:10001 /opt/frcnn /opt/frcnn
 ARG MODEL=resnet50-lite
 ENV PATH=/opt/venv/bin:$PATH \
     FRCNN_CACHE_DIR=/opt/frcnn/cache \
-    FRCNN_MODEL=${MODEL} \
+    IMAGE_MODEL=${MODEL} \
     FRCNN_HOST=0.0.0.0 \
     FRCNN_PORT=8000
 WORKDIR /opt/frcnn
@@ -32,5 +39,5 @@ USER 10001:10001
 EXPOSE 8000
 HEALTHCHECK --interval=15s --timeout=5s --start-period=120s \
     CMD ["python", "-c", "import http.client as h, os; c = h.HTTPConnection('127.0.0.1', int(os.environ['FRCNN_PORT'])); c.request('GET', '/healthz'); exit(c.getresponse().status != 200)"]
-ENTRYPOINT ["frcnn"]
+ENTRYPOINT ["/opt/entrypoint.sh"]
 CMD ["serve"]

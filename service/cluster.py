@@ -1,6 +1,8 @@
 """The same app as a Ray Serve application. It needs the `ray` extra."""
 
 import os
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from fastapi import FastAPI
@@ -9,8 +11,11 @@ from ray import serve
 from frcnn.model.engines.choice import Runtime
 from frcnn.model.spec import Frozen
 from frcnn.service.http.app import create_app
+from frcnn.service.http.service import Service
+from frcnn.service.models import ModelSet
 from frcnn.service.process import prepare_process, prepare_to_serve
 from frcnn.service.settings import Settings
+from frcnn.service.sources import Sources
 from frcnn.weights.loading import load_detector
 from frcnn.weights.overrides import Overrides
 
@@ -22,6 +27,7 @@ class Arguments(Frozen):
     """The `args` of a Serve config: the flags of `frcnn serve`, in their groups."""
 
     model: str | None = None
+    models: Path | None = None
     runtime: Runtime = Runtime()
     overrides: Overrides = Overrides()
     settings: Settings = Settings()
@@ -32,16 +38,18 @@ class Replica:
 
     def __init__(self, arguments: Arguments):
         prepare_process()
-        detector = load_detector(arguments.model, arguments.overrides, arguments.runtime)
-        prepare_to_serve(detector.engine, arguments.settings)
-        self._app = create_app(lambda: detector, arguments.settings)
+        load = partial(load_detector, overrides=arguments.overrides, runtime=arguments.runtime)
+        models = ModelSet(Sources(load, arguments.model, arguments.models))
+        prepare_to_serve(models.engine, arguments.settings)
+        self._service = Service(models, arguments.settings)
+        self._app = create_app(self._service)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return self._app
 
     def check_health(self) -> None:
         """Ray replaces a replica for which this raises."""
-        if not self._app.state.service.scheduler.alive:
+        if not self._service.alive:
             raise RuntimeError("the engine has stopped working")
 
 

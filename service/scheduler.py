@@ -1,102 +1,173 @@
 """Runs blocking jobs on a few threads, behind a bounded queue. It knows no torch and no HTTP."""
 
 import asyncio
-import logging
-import threading
 import time
-from collections.abc import Callable
+import traceback
+from collections.abc import AsyncIterator, Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from contextlib import asynccontextmanager, closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Generic, TypeVar
 
-from frcnn.model.errors import FrcnnError
-
-log = logging.getLogger(__name__)
+from frcnn.model.stopwatch import Stopwatch
 
 T = TypeVar("T")
+Steps = Generator[T | None, None, None]
+"""Work that yields None wherever it can pause, and its result last."""
+
 HUNG_SECONDS = 600
+LARGE_JOB_BYTES = 200_000_000
+"""Jobs that need more memory run one at a time. A 24-megapixel photograph needs less."""
 
 
 class UnavailableError(Exception):
-    """The work was not run, and may be sent again."""
+    """The work was not done, and may be sent again."""
 
 
-class AbandonedError(Exception):
-    """The caller left before its turn came."""
+@dataclass(frozen=True)
+class Job(Generic[T]):
+    """Work that has not begun, and what it will need."""
+
+    steps: Steps[T]
+    memory: int
+    """The most bytes that it will hold."""
+    long: bool = False
+    """Whether it has so many steps that other jobs should get turns between them."""
+
+
+class Worker:
+    """One thread. Engines keep buffers for each thread, so each is warmed up on its own."""
+
+    def __init__(self) -> None:
+        self.thread = ThreadPoolExecutor(1, "frcnn-worker")
+        self._busy_since: float | None = None
+
+    @property
+    def hung(self) -> bool:
+        """Whether one call has run for longer than any should."""
+        since = self._busy_since
+        return since is not None and time.monotonic() - since >= HUNG_SECONDS
+
+    async def run(self, call: Callable[[], T]) -> T:
+        """Make a call on the thread. A cancelled caller waits too, as the call holds memory."""
+        running = asyncio.wrap_future(self.thread.submit(self._call, call))
+        try:
+            return await asyncio.shield(running)
+        except asyncio.CancelledError:
+            await asyncio.gather(running, return_exceptions=True)
+            raise
+
+    def _call(self, call: Callable[[], T]) -> T:
+        self._busy_since = time.monotonic()
+        try:
+            return call()
+        except Exception as error:
+            _drop_locals(error)
+            raise
+        finally:
+            self._busy_since = None
 
 
 class Scheduler:
-    """First come, first served. `probe` is a small job that succeeds while the engine lives."""
+    """First come, first served. Large and long jobs wait for their memory without a worker."""
 
-    def __init__(self, probe: Callable[[], None], workers: int, queue_size: int, timeout: float):
-        self._probe, self._workers = probe, workers
+    def __init__(self, workers: int, queue_size: int, timeout: float):
         self._queue_size, self._timeout = queue_size, timeout
-        self._threads = ThreadPoolExecutor(workers, "frcnn-worker")
-        self._slots = asyncio.Semaphore(workers)
-        self._started: list[float] = []
-        self._dead = False
-        self.waiting = 0
+        self._workers = [Worker() for _ in range(workers)]
+        self._idle = list(self._workers)
+        self._turns = _Line(workers)
+        self._large_jobs = _Line(1)
+        self._long_jobs = _Line(workers)  # Each keeps its image while it is paused.
 
     @property
-    def alive(self) -> bool:
-        """False once the engine has failed its probe, or while a job is hung."""
-        now = time.monotonic()
-        return not self._dead and all(now - start < HUNG_SECONDS for start in self._started)
+    def waiting(self) -> int:
+        """How many jobs wait for a worker or for memory."""
+        return self._turns.waiting + self._large_jobs.waiting + self._long_jobs.waiting
 
-    async def warm_up(self) -> None:
-        """Run the probe once on every thread."""
-        everyone = threading.Barrier(self._workers)
+    @property
+    def hung(self) -> bool:
+        """Whether any worker is stuck."""
+        return any(worker.hung for worker in self._workers)
 
-        def warm() -> None:
-            everyone.wait()
-            self._probe()
-
-        jobs = [asyncio.wrap_future(self._threads.submit(warm)) for _ in range(self._workers)]
-        await asyncio.gather(*jobs)
+    def on_each_worker(self, call: Callable[[], None]) -> None:
+        """Make a call on each worker in turn, between its jobs. This blocks."""
+        for worker in self._workers:
+            worker.thread.submit(call).result()
 
     def check_room(self) -> None:
         """Refuse now what `run` would refuse, before any effort is spent on it."""
-        if self.waiting >= self._queue_size:
+        if self._turns.waiting >= self._queue_size:
             raise UnavailableError(f"the queue is full, at {self._queue_size} requests")
 
-    async def run(self, job: Callable[[], T], abandoned: Callable[[], bool]) -> T:
-        """Wait for a thread, then run `job` unless its caller has gone."""
-        await self._take_slot()
-        self._started.append(start := time.monotonic())
-        try:
-            if abandoned():
-                raise AbandonedError
-            return await asyncio.wrap_future(self._threads.submit(self._guarded, job))
-        finally:
-            self._started.remove(start)
-            self._slots.release()
+    async def run(self, plan: Callable[[], Job[T]], timed: Stopwatch) -> T:
+        """Call `plan` on a worker, then run the job that it gives. Cancelling drops the rest."""
+        self.check_room()
+        async with self._turn(timed, self._timeout) as worker:
+            job = await worker.run(plan)
+            if job.memory <= LARGE_JOB_BYTES and not job.long:
+                return await worker.run(partial(_finish, job.steps))
+
+        line = self._large_jobs if job.memory > LARGE_JOB_BYTES else self._long_jobs
+        if line.waiting >= self._queue_size:
+            raise UnavailableError(f"{self._queue_size} large or tiled images are waiting already")
+        async with line.place(timed, self._timeout, "memory for a large or tiled image"):
+            with closing(job.steps):
+                while True:
+                    async with self._turn(timed, seconds=None) as worker:
+                        result = await worker.run(partial(next, job.steps))
+                    if result is not None:
+                        return result
 
     def close(self) -> None:
         """Let the threads end."""
-        self._threads.shutdown()
+        for worker in self._workers:
+            worker.thread.shutdown(wait=False)
 
-    async def _take_slot(self) -> None:
-        self.check_room()
+    @asynccontextmanager
+    async def _turn(self, timed: Stopwatch, seconds: float | None) -> AsyncIterator[Worker]:
+        async with self._turns.place(timed, seconds, "worker"):
+            worker = self._idle.pop()
+            try:
+                yield worker
+            finally:
+                self._idle.append(worker)
+
+
+class _Line:
+    """A number of places, and a count of those who wait for one."""
+
+    def __init__(self, places: int):
+        self._places = asyncio.Semaphore(places)
+        self.waiting = 0
+
+    @asynccontextmanager
+    async def place(
+        self, timed: Stopwatch, seconds: float | None, what: str
+    ) -> AsyncIterator[None]:
         self.waiting += 1
         try:
-            async with asyncio.timeout(self._timeout):
-                await self._slots.acquire()
+            with timed("queue"):
+                async with asyncio.timeout(seconds):
+                    await self._places.acquire()
         except TimeoutError:
-            raise UnavailableError(f"no worker was free within {self._timeout:g} s") from None
+            raise UnavailableError(f"no {what} was free within {seconds:g} s") from None
         finally:
             self.waiting -= 1
-
-    def _guarded(self, job: Callable[[], T]) -> T:
-        """After an unexpected error, find out whether the job or the engine was at fault."""
         try:
-            result = job()
-        except FrcnnError:
-            raise
-        except Exception:
-            try:
-                self._probe()
-            except Exception:
-                log.exception("The engine is dead")
-                self._dead = True
-            raise
-        self._dead = False
-        return result
+            yield
+        finally:
+            self._places.release()
+
+
+def _finish(steps: Steps[T]) -> T:
+    *_, result = steps
+    assert result is not None
+    return result
+
+
+def _drop_locals(error: BaseException | None) -> None:
+    """A traceback would keep a failed job's pixels alive until the next garbage collection."""
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__

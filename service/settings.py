@@ -32,7 +32,7 @@ class Settings:
     queue_size: PositiveInt = 64
     """Requests that may wait for a worker."""
     queue_timeout: PositiveFloat = 30
-    """Seconds that a request may wait for a worker."""
+    """Seconds that a request may wait for a worker, or for memory."""
 
     def workers_for(self, engine: Engine) -> int:
         """How many images may be in the pipeline at once."""

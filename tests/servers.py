@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import httpx
 import torch
@@ -17,8 +18,11 @@ from frcnn.model.engines.base import Engine
 from frcnn.model.model import Model
 from frcnn.model.ops.devices import CPU
 from frcnn.model.spec import Anchors, Architecture, Pooling, Proposals, Resize, Spec
-from frcnn.service.http.app import create_app
+from frcnn.service.http.server import uvicorn_config
+from frcnn.service.http.service import Service
+from frcnn.service.models import ModelSet
 from frcnn.service.settings import Settings
+from frcnn.service.sources import Sources
 
 DUMMY_SPEC = Spec(
     architecture=Architecture(backbone="zf", channels=3, class_agnostic=True),
@@ -67,10 +71,21 @@ def until(condition, seconds=30):
 
 
 @contextmanager
-def in_thread(detector, **settings):
-    """A client of the app on uvicorn."""
-    app = create_app(lambda: detector, Settings(**settings))
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, ws="none"))
+def in_thread(models, **settings):
+    """A client of the app on uvicorn. `models` is one detector, several, or their `Sources`."""
+    if isinstance(models, Detector):
+        sources = Sources(lambda _: models)
+    elif isinstance(models, Sources):
+        sources = models
+    else:
+        sources = SimpleNamespace(
+            find=lambda: {detector.name: [detector] for detector in models},
+            load=lambda detector: detector,
+            model=None,
+            folder="several",
+        )
+    service = Service(ModelSet(sources), Settings(**settings))
+    server = uvicorn.Server(uvicorn_config(service))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=[[listener]])
@@ -78,11 +93,12 @@ def in_thread(detector, **settings):
         try:
             until(lambda: server.started or not thread.is_alive())
             with httpx.Client(base_url=url, timeout=60) as client:
-                client.app = app
+                client.service, client.server = service, server
                 yield client
         finally:
             server.should_exit = True
             thread.join()
+            service.scheduler.close()
 
 
 @contextmanager

@@ -19,7 +19,7 @@ BASE64 = base64.b64encode(JPEG).decode()
     "request_",
     [
         {"files": {"image": ("coffee.jpg", JPEG, "image/jpeg")}},
-        {"files": {"file": ("notes.txt", JPEG, "text/plain")}, "data": {"camera": "3"}},
+        {"files": {"file": ("notes.txt", JPEG, "text/plain")}},
         {"content": JPEG},
         {"content": JPEG, "headers": {"content-type": "application/x-www-form-urlencoded"}},
         {"content": JPEG, "headers": {"content-type": "application/json"}},
@@ -74,7 +74,8 @@ def test_query_options_take_effect(client):
         ({"json": {"image": BASE64, "score_threshold": 0.1}}, 422, "score_threshold"),
         ({"content": b'{"image": '}, 422, "JSON"),
         ({"files": [("image", JPEG), ("image", JPEG)]}, 422, "has 2"),
-        ({"files": {"image": (None, "photo.jpg")}}, 422, "has 0"),
+        ({"files": {"photo": (None, "photo.jpg")}}, 422, "not photo"),
+        ({"files": {"image": (None, "photo.jpg")}}, 422, "@photo.jpg"),
         ({"files": {"image": JPEG}, "data": {"score_threshold": "0.1"}}, 422, "query string"),
         ({"content": JPEG, "headers": {"content-type": "multipart/form-data"}}, 400, "boundary"),
     ],
@@ -109,10 +110,11 @@ def test_metrics_count_requests_and_time_stages(stages):
         client.get("/a-path-that-must-not-become-a-label")
         families = text_string_to_metric_families(client.get("/metrics").text)
     values = {(s.name, *s.labels.values()): s.value for f in families for s in f.samples}
-    assert values["frcnn_requests_total", "/detect", "200"] == 2
-    assert values["frcnn_requests_total", "/detect", "415"] == 1
-    assert values["frcnn_requests_total", "other", "404"] == 1
-    assert values["frcnn_stage_seconds_count", "trunk"] == values[("frcnn_batch_size_sum",)] == 2
+    assert values["frcnn_requests_total", "dummy", "/detect", "200"] == 2
+    assert values["frcnn_requests_total", "dummy", "/detect", "415"] == 1
+    assert values["frcnn_requests_total", "", "other", "404"] == 1
+    assert values["frcnn_stage_seconds_count", "dummy", "trunk"] == 2
+    assert values["frcnn_batch_size_sum", "dummy"] == 2
     assert values[("frcnn_queue_depth",)] == 0
 
 
@@ -127,8 +129,11 @@ def test_the_api_key_guards_all_but_probes_and_docs(stages):
                 ({"Authorization": "Bearer sesame"}, 200),
             ]:
                 assert client.post(path, content=image, headers=headers).status_code == status
-        paths = ("/model", "/metrics", "/healthz", "/readyz", "/", "/docs")
-        assert [client.get(path).status_code for path in paths] == [401, 401, 200, 200, 200, 200]
+        assert client.post("/v1/vision/custom/list").status_code == 401
+        assert client.post("/v1/vision/custom/nothing", content=image).status_code == 401
+        assert {client.get(path).status_code for path in ("/model", "/models", "/metrics")} == {401}
+        for path in ("/healthz", "/readyz", "/", "/docs", "/swagger/swagger-ui-bundle.js"):
+            assert client.get(path).status_code == 200
         assert {"ApiKey": []} in client.get("/openapi.json").json()["paths"]["/detect"]["post"][
             "security"
         ]

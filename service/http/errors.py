@@ -15,13 +15,15 @@ from frcnn.model.errors import (
     UnsupportedImageError,
     describe_fields,
 )
-from frcnn.service.http.adapters import DEEPSTACK_PATH, DeepStackFailure
+from frcnn.service.http.deepstack import DEEPSTACK_PREFIX, DeepStackFailure
 from frcnn.service.http.schemas import PROBLEM_JSON, Problem
-from frcnn.service.scheduler import AbandonedError, UnavailableError
+from frcnn.service.models import UnknownModelError
+from frcnn.service.scheduler import UnavailableError
 
 log = logging.getLogger(__name__)
 
 CLIENT_CLOSED_REQUEST = 499
+TRY_AGAIN = {"Retry-After": "1"}
 
 
 async def error_response(request: Request, error: Exception) -> JSONResponse:
@@ -32,6 +34,8 @@ async def error_response(request: Request, error: Exception) -> JSONResponse:
             status, detail, headers = error.status_code, error.detail, error.headers
         case RequestValidationError():
             status, detail = 422, describe_fields(error.errors())
+        case UnknownModelError():
+            status, detail = 404, str(error)
         case ImageTooLargeError():
             status, detail = 413, str(error)
         case UnsupportedImageError():
@@ -39,13 +43,15 @@ async def error_response(request: Request, error: Exception) -> JSONResponse:
         case FrcnnError():
             status, detail = 422, str(error)
         case UnavailableError():
-            status, detail, headers = 503, str(error), {"Retry-After": "1"}
-        case AbandonedError() | ClientDisconnect():
+            status, detail, headers = 503, str(error), TRY_AGAIN
+        case MemoryError():
+            status, detail, headers = 503, "the service is out of memory", TRY_AGAIN
+        case ClientDisconnect():
             return JSONResponse(None, CLIENT_CLOSED_REQUEST)  # Only the log and metrics see it.
         case _:
             log.error("A request failed", exc_info=error, extra={"request_id": request.state.id})
             status, detail = 500, f"request {request.state.id} failed; the log has the cause"
-    if request.scope["path"].endswith(DEEPSTACK_PATH):
+    if DEEPSTACK_PREFIX in request.scope["path"]:
         return JSONResponse(DeepStackFailure(error=detail).model_dump(), status, headers)
     problem = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail)
     return JSONResponse(problem.model_dump(), status, headers, PROBLEM_JSON)

@@ -13,8 +13,9 @@ BINARY = {"schema": {"type": "string", "format": "binary"}}
 CAUSES = {
     400: "The multipart body is malformed.",
     401: "The API key is missing or wrong.",
+    404: "No model has that name.",
     408: "The body did not arrive in time.",
-    413: "The body or the image is over its limit.",
+    413: "The body or the image is over a limit.",
     415: "The body is not an image in a supported format.",
     422: "A parameter is wrong, or the image is damaged.",
     503: "The service is busy, stopping or broken. Try again after `Retry-After` seconds.",

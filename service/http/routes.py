@@ -1,95 +1,118 @@
 """The service's own routes."""
 
-import io
 from collections.abc import Callable
 from typing import Annotated, Any, TypeVar
 
-from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
+from fastapi import APIRouter, HTTPException, Query, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from frcnn.model.imaging.decoding import read_picture
-from frcnn.model.imaging.drawing import draw
 from frcnn.model.results import Options, Result
-from frcnn.model.stopwatch import Stopwatch
-from frcnn.service.http.auth import require_key
+from frcnn.service.http.auth import KEY_SCHEMES
+from frcnn.service.http.gate import GatedRoute
 from frcnn.service.http.openapi import BINARY, CAUSES, content, problems, request_body
-from frcnn.service.http.schemas import Base64Image, Health, ImageUpload, ModelInfo
-from frcnn.service.http.uploads import from_base64
-from frcnn.service.scheduler import UnavailableError
-from frcnn.service.state import Service, TheService
+from frcnn.service.http.schemas import (
+    Base64Image,
+    DetectQuery,
+    Health,
+    ImageUpload,
+    LoadFailure,
+    ModelChoice,
+    ModelInfo,
+    ModelList,
+    ModelSummary,
+)
+from frcnn.service.http.service import Service, Task, TheService
+from frcnn.service.http.wrappings import unwrap
+from frcnn.service.models import ServedModel
+from frcnn.service.scheduler import Job, UnavailableError
 
 T = TypeVar("T")
-QueryOptions = Annotated[Options, Query()]
+TheQuery = Annotated[DetectQuery, Query()]
+JPEG, BYTES = "image/jpeg", "application/octet-stream"
 TAKES_AN_IMAGE: dict[str, Any] = {
     "tags": ["detection"],
     "openapi_extra": request_body(
         {
             "multipart/form-data": content(ImageUpload),
-            "application/octet-stream": BINARY,
+            BYTES: BINARY,
             "application/json": content(Base64Image),
         }
     ),
 }
 
-router = APIRouter(dependencies=[Depends(require_key)], responses=problems(401))
+router = APIRouter(route_class=GatedRoute, dependencies=KEY_SCHEMES, responses=problems(401))
 probes = APIRouter(tags=["operations"], responses=problems(503))
 
 
 @router.post("/detect", responses=problems(*CAUSES), **TAKES_AN_IMAGE)
-async def detect(request: Request, options: QueryOptions, service: TheService) -> Result:
+async def detect(request: Request, query: TheQuery, service: TheService) -> Result:
     """Find the objects in one image: a multipart file, the raw body, or base64 in JSON."""
-    return await _answer(request, options, service, service.detect)
+    return await _answer(request, query, service, Task.detection)
 
 
 @router.post(
     "/draw",
     response_class=Response,
-    responses={200: {"content": {"image/jpeg": BINARY}}, **problems(*CAUSES)},
+    # Some client generators know no image types, so the same bytes are offered as plain bytes too.
+    responses={200: {"content": {JPEG: BINARY, BYTES: BINARY}}, **problems(*CAUSES)},
     **TAKES_AN_IMAGE,
 )
-async def draw_detections(request: Request, options: QueryOptions, service: TheService) -> Response:
+async def draw_detections(request: Request, query: TheQuery, service: TheService) -> Response:
     """As `/detect`, but answer with the image and its boxes, as a JPEG."""
-
-    def drawn(image: bytes, options: Options, timed: Stopwatch) -> bytes:
-        result, jpeg = service.detect(image, options, timed), io.BytesIO()
-        with service.memory_for(image), timed("draw"):
-            canvas = draw(read_picture(image, limits=service.limits).pixels, result)
-            canvas.save(jpeg, "JPEG", quality=90)
-        return jpeg.getvalue()
-
-    return Response(await _answer(request, options, service, drawn), media_type="image/jpeg")
+    jpeg = await _answer(request, query, service, Task.drawing)
+    return Response(jpeg, media_type=BYTES if request.headers.get("accept") == BYTES else JPEG)
 
 
 async def _answer(
     request: Request,
-    options: Options,
+    query: DetectQuery,
     service: Service,
-    work: Callable[[bytes, Options, Stopwatch], T],
+    job_for: Callable[[Task, bytes, Options], Job[T]],
 ) -> T:
-    service.detector.selection(options)  # An unknown label is refused before the upload.
-    async with service.admit(request) as upload:
-        if misplaced := sorted(upload.fields.keys() & Options.model_fields):
-            raise HTTPException(422, f"{misplaced[0]} belongs in the query string, not the form")
+    task = service.task(request, query.model)
+    task.model.detector.selection(query)  # An unknown label is refused before the upload.
+    async with service.gate.admit(request) as upload:
+        upload.refuse_fields()
 
-        def job(timed: Stopwatch) -> T:
-            body = upload.as_json(Base64Image)
-            return work(from_base64(body.image) if body else upload.data, options, timed)
+        def plan() -> Job[T]:
+            image, _ = unwrap(upload.take_image(), Base64Image, "image")
+            return job_for(task, image, query)
 
-        return await service.run(request, job)
+        return await task.run(plan)
 
 
-@router.get("/model", tags=["detection"])
-async def get_model(service: TheService) -> ModelInfo:
-    """The model's labels and spec, and what runs it."""
-    detector, engine = service.detector, service.detector.engine
-    return ModelInfo(
-        name=detector.name,
+@router.get("/model", tags=["detection"], responses=problems(404, 422))
+async def get_model(
+    request: Request, query: Annotated[ModelChoice, Query()], service: TheService
+) -> ModelInfo:
+    """A model's labels and spec, and what runs it."""
+    model = service.task(request, query.model).model
+    return ModelInfo(**dict(_summary(model)), spec=model.detector.spec)
+
+
+@router.get("/models", tags=["detection"], responses=problems(422))
+async def list_models(request: Request, service: TheService) -> ModelList:
+    """The models that a request can pick, and any that the last reload could not load."""
+    if names := ", ".join(request.query_params):
+        raise HTTPException(422, f"/models takes no parameters, but was given {names}")
+    models = service.models
+    return ModelList(
+        default=models.default,
+        models=[_summary(model) for _, model in sorted(models.served.items())],
+        failures=[LoadFailure(name=name, detail=why) for name, why in models.failures.items()],
+    )
+
+
+def _summary(model: ServedModel) -> ModelSummary:
+    detector, engine = model.detector, model.detector.engine
+    return ModelSummary(
+        name=model.name,
+        version=model.version,
         device=str(engine.device),
         engine=engine.name,
         precision=engine.precision,
         labels=[category.name for category in detector.spec.categories],
         assumed=list(detector.assumed),
-        spec=detector.spec,
     )
 
 
@@ -106,8 +129,8 @@ async def get_metrics(service: TheService) -> Response:
 
 @probes.get("/healthz")
 async def check_health(service: TheService) -> Health:
-    """Whether the process and its engine are alive. Restart the service if not."""
-    if not service.scheduler.alive:
+    """Whether the process and its engines are alive. Restart the service if not."""
+    if not service.alive:
         raise UnavailableError("the engine has stopped working")
     return Health(status="ok")
 
