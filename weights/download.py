@@ -2,20 +2,24 @@
 
 import hashlib
 import logging
+import os
+import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import httpx
-from tqdm import tqdm
-
-from frcnn.model.cache import cache_dir, replacing
+from frcnn.model.cache import cache_dir, remove_abandoned, replacing
 from frcnn.model.errors import ModelError
 
 log = logging.getLogger(__name__)
 
+HUGGING_FACE = "https://huggingface.co"
+CLOCK_TICK_SECONDS = 2
+"""The coarsest step of a file system's timestamps. Two writes within it may look like one."""
+
 
 def sha256_of(path: Path) -> str:
-    """In hexadecimal."""
+    """A file's SHA-256 digest, in hexadecimal."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -36,27 +40,65 @@ class Download:
 
     def fetch(self) -> Path:
         """The cached file, downloaded first if it is absent or damaged."""
-        if self.path.is_file() and sha256_of(self.path).startswith(self.sha256):
-            return self.path
-        log.info("Downloading %s", self.url)
-        try:
-            with replacing(self.path) as scratch:
-                self._stream_to(scratch)
-                if not (digest := sha256_of(scratch)).startswith(self.sha256):
-                    raise ModelError(f"{self.url} has SHA-256 {digest}, not {self.sha256}")
-        except (httpx.HTTPError, OSError) as error:
-            raise ModelError(
-                f"could not download {self.url} ({error}). Fetch it another way and save it as "
-                f"{self.path}, or point FRCNN_CACHE_DIR at a folder that has it"
-            ) from error
+        if not self._is_cached():
+            self._download()
         return self.path
 
-    def _stream_to(self, path: Path) -> None:
-        with (
-            path.open("wb") as file,
-            httpx.stream("GET", self.url, follow_redirects=True, timeout=60) as response,
-        ):
-            size = int(response.raise_for_status().headers.get("content-length", 0))
-            with tqdm(desc=self.file_name, total=size, unit="B", unit_scale=True) as bar:
-                for chunk in response.iter_bytes():
-                    bar.update(file.write(chunk))
+    def _is_cached(self) -> bool:
+        """Whether the right file is in place. It is hashed only if it has changed."""
+        if not self.path.is_file():
+            return False
+        remove_abandoned(self.path.parent)
+        state = self._state()
+        with suppress(OSError):
+            if self._receipt.read_bytes() == state:
+                return True
+        is_settled = abs(time.time() - self.path.stat().st_mtime) > CLOCK_TICK_SECONDS
+        if not sha256_of(self.path).startswith(self.sha256):
+            return False
+        if is_settled:
+            with suppress(OSError):  # A read-only cache is hashed at each start.
+                self._receipt.write_bytes(state)
+        return True
+
+    @property
+    def _receipt(self) -> Path:
+        """Records the state that the file was in when its hash was last found right."""
+        return self.path.with_name(f".{self.file_name}.verified")
+
+    def _state(self) -> bytes:
+        now = self.path.stat()
+        facts = (self.sha256, now.st_size, now.st_ino, now.st_mtime_ns, now.st_ctime_ns)
+        return " ".join(map(str, facts)).encode()
+
+    def _download(self) -> None:
+        # Imported here, so that a start with a warm cache loads no HTTP client.
+        from frcnn.weights.transfer import TransferError, transfer, without_password
+
+        url = self.url
+        if (mirror := os.environ.get("HF_ENDPOINT")) and url.startswith(f"{HUGGING_FACE}/"):
+            url = mirror.strip().rstrip("/") + url.removeprefix(HUGGING_FACE)
+        shown = without_password(url)
+        log.info("Downloading %s", shown)
+        try:
+            with replacing(self.path, resume=True) as scratch:
+                was_begun = scratch.stat().st_size > 0
+                transfer(url, scratch, self.file_name)
+                digest = sha256_of(scratch)
+                if was_begun and not digest.startswith(self.sha256):
+                    scratch.write_bytes(b"")  # What the killed process left was damaged.
+                    transfer(url, scratch, self.file_name)
+                    digest = sha256_of(scratch)
+                if not digest.startswith(self.sha256):
+                    raise ModelError(f"{shown} has SHA-256 {digest}, not {self.sha256}")
+                # Dated back, so that even a write in the next instant changes the timestamp.
+                earlier = time.time() - 2 * CLOCK_TICK_SECONDS
+                with suppress(OSError):
+                    os.utime(scratch, (earlier, earlier))
+            with suppress(OSError):
+                self._receipt.write_bytes(self._state())
+        except (TransferError, OSError) as error:
+            raise ModelError(
+                f"could not download {shown} ({error}). Fetch it another way and save it as "
+                f"{self.path}, or point FRCNN_CACHE_DIR at a folder that has it"
+            ) from error
