@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -63,6 +63,9 @@ class Dataset:
         """The rest, and a random `share` that is the same on every run."""
         shuffled = random.Random(0).sample(self.samples, len(self.samples))
         count = int(share * len(shuffled))
-        return Dataset(shuffled[count:], self.categories), Dataset(
-            shuffled[:count], self.categories
-        )
+        return replace(self, samples=shuffled[count:]), replace(self, samples=shuffled[:count])
+
+    def without(self, other: "Dataset") -> "Dataset":
+        """The samples whose image file is not also in `other`."""
+        taken = {sample.path.resolve() for sample in other.samples}
+        return replace(self, samples=[s for s in self.samples if s.path.resolve() not in taken])

@@ -1,60 +1,72 @@
 """Which frame a labelling tool drew in: the upright photograph's, or the stored pixels'."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from PIL import Image
 from torch import Tensor
 
-from frcnn.model.data.dataset import Sample
+from frcnn.model.data.listing import Entry, Size
 from frcnn.model.errors import DataError
 from frcnn.model.imaging.decoding import FORMATS, orientation_of
 
-Size = tuple[int, int]
-"""Width and height. (0, 0) where the annotation does not say."""
+# EXIF's orientations, by what showing the photograph upright does to the stored pixels.
+AS_STORED = 1
+MIRRORS_X, MIRRORS_Y, SWAPS_SIDES = (2, 3, 7, 8), (3, 4, 6, 7), (5, 6, 7, 8)
 
 
-def upright(stated: Sequence[tuple[Sample, Size]]) -> list[Sample]:
-    """The samples with their boxes in upright pixels, given the size that each annotation states.
+class Frame(NamedTuple):
+    """An image's size as the tool showed it, and the orientation that the tool did not apply."""
 
-    A tool that ignores EXIF states a turned JPEG's stored size. The size cannot show that for a
-    square or half-turned photograph, so those follow the others, or else count as upright.
+    size: Size
+    orientation: int = AS_STORED
+
+    def to_upright(self, boxes: Tensor) -> Tensor:
+        """Turn (G, 4) boxes from this frame into the upright image's."""
+        corners, size = boxes.view(-1, 2, 2), boxes.new_tensor(self.size)
+        mirrored = boxes.new_tensor([self.orientation in MIRRORS_X, self.orientation in MIRRORS_Y])
+        corners = (size - corners).where(mirrored.bool(), corners).sort(1).values
+        return (corners.flip(2) if self.orientation in SWAPS_SIDES else corners).flatten(1)
+
+
+def frames_of(entries: Sequence[Entry]) -> list[Frame]:
+    """The frame that each image was labelled in.
+
+    A tool that ignores EXIF states a turned photograph's stored size. The size cannot show that for
+    a square or half-turned photograph, so those follow the others, or else count as upright.
     """
-    headers = [_header(sample.path, size) for sample, size in stated]
-    ignored = {
-        index: size == stored
-        for index, ((_, size), (stored, turn)) in enumerate(zip(stated, headers, strict=True))
-        if turn >= 5 and size[0] != size[1]
-    }
-    usually = 2 * sum(ignored.values()) > len(ignored)
+    stored = [_stored_frame(entry.image) for entry in entries]
+    evidence = [_ignored_exif(entry, frame) for entry, frame in zip(entries, stored, strict=True)]
+    usually = evidence.count(True) > evidence.count(False)
     return [
-        replace(sample, boxes=_turned(sample.boxes, *headers[index]))
-        if ignored.get(index, usually)
-        else sample
-        for index, (sample, _) in enumerate(stated)
+        frame if ignored or (ignored is None and usually) else Frame(_upright_size(frame))
+        for frame, ignored in zip(stored, evidence, strict=True)
     ]
 
 
-def _header(path: Path, stated: Size) -> tuple[Size, int]:
-    """The stored size and, for a JPEG, the EXIF orientation."""
+def _ignored_exif(entry: Entry, stored: Frame) -> bool | None:
+    """Whether the tool drew on the stored pixels. None where the stated size does not tell."""
+    if 0 in entry.size:
+        return None
+    if entry.size not in (stored.size, _upright_size(stored)):
+        width, height = _upright_size(stored)
+        raise DataError(
+            f"{entry.image} is {width}×{height}, but it was labelled at "
+            f"{entry.size[0]}×{entry.size[1]}. Was it resized or rotated since?"
+        )
+    return None if stored.size == _upright_size(stored) else entry.size == stored.size
+
+
+def _upright_size(stored: Frame) -> Size:
+    return stored.size[::-1] if stored.orientation in SWAPS_SIDES else stored.size
+
+
+def _stored_frame(path: Path) -> Frame:
     try:
         with Image.open(path, formats=FORMATS) as image:
-            size = image.size
-            turn = orientation_of(image) if image.format in ("JPEG", "MPO") else None
+            # Pillow gives a TIFF's size upright already, and keeps its tags out of `info`.
+            has_exif = "exif" in image.info or image.format in ("JPEG", "MPO")
+            return Frame(image.size, orientation_of(image) if has_exif else AS_STORED)
     except (OSError, ValueError, Image.DecompressionBombError) as error:
         raise DataError(f"{path} cannot be read as an image: {error}") from error
-    possible = [size] if turn and turn < 5 else [size, size[::-1]]
-    if all(stated) and stated not in possible:
-        raise DataError(
-            f"{path} is {size[0]}×{size[1]}, but it was labelled at {stated[0]}×{stated[1]}. "
-            "Was it resized or rotated since?"
-        )
-    return size, turn or 1
-
-
-def _turned(boxes: Tensor, stored: Size, turn: int) -> Tensor:
-    corners, size = boxes.view(-1, 2, 2), boxes.new_tensor(stored)
-    mirrored = boxes.new_tensor([turn in (2, 3, 7, 8), turn in (3, 4, 6, 7)]).bool()
-    corners = (size - corners).where(mirrored, corners).sort(1).values
-    return (corners.flip(2) if turn >= 5 else corners).flatten(1)

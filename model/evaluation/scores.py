@@ -1,9 +1,9 @@
 """COCO's mean average precision, computed by pycocotools."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,9 +15,13 @@ from tqdm import tqdm
 from frcnn.model.data.dataset import Dataset
 from frcnn.model.detector import Detector
 from frcnn.model.errors import DataError, naming
+from frcnn.model.labels.names import match_names
 from frcnn.model.results import Detection
 
 SCORE_THRESHOLD = 0.01
+"""Average precision needs the unsure detections too."""
+IOU_50, IOU_75 = 0, 5
+"""Their places among COCO's ten IoU thresholds."""
 
 
 class Mistake(NamedTuple):
@@ -40,42 +44,76 @@ class Scores:
     curves: dict[str, NDArray[np.float64]]
     """(101, 2) precisions from 0 to 1: at even steps of recall, for IoU 0.5 and 0.75."""
     threshold: float
-    """The score threshold with the best F1 at IoU 0.5. The last three fields hold at it."""
+    """The score threshold with the best F1 at IoU 0.5. The next three fields hold at it."""
     precision: float
     recall: float
     mistakes: list[Mistake]
+    unknown: list[str] = field(default_factory=list)
+    """The classes that have true boxes but that the model lacks. They do not count either."""
 
     def __str__(self) -> str:
         return f"mAP {self.map:.1f}  AP50 {self.ap50:.1f}  AP75 {self.ap75:.1f}"
 
+    def as_json(self) -> dict[str, object]:
+        """The figures, under the names that `frcnn eval --out` gives them."""
+        return {
+            "map": self.map,
+            "ap50": self.ap50,
+            "ap75": self.ap75,
+            "per_class": self.per_class,
+            "unknown_classes": self.unknown,
+            "score_threshold": self.threshold,
+            "precision": self.precision,
+            "recall": self.recall,
+        }
+
+
+def unknown_classes(dataset: Dataset, labels: Iterable[str]) -> list[str]:
+    """The classes with true boxes that match none of a model's labels. It must know one."""
+    matched = set(match_names(labels, (category.name for category in dataset.categories)).values())
+    slots = {slot for sample in dataset.samples for slot in sample.slots.tolist()}
+    present = [dataset.categories[slot].name for slot in sorted(slots)]
+    unknown = [name for name in present if name not in matched]
+    if unknown and unknown == present:
+        raise DataError(f"the model knows none of the dataset's classes: {', '.join(unknown)}")
+    return unknown
+
 
 def evaluate(detector: Detector, dataset: Dataset) -> Scores:
-    """Run a detector over a dataset. Classes are matched by name."""
-    names = {category.name for category in dataset.categories}
-    if not names & {category.name for category in detector.spec.categories}:
-        raise DataError(f"{detector.name} knows none of the dataset's classes: {sorted(names)}")
+    """Run a detector over a dataset, and score the classes that it knows."""
+    labels = [category.name for category in detector.spec.categories]
+    unknown_classes(dataset, labels)  # Fails before the long part.
     found = []
     for sample in tqdm(dataset.samples, "Evaluating", unit="image", leave=False):
         with naming(sample.path):
             found.append(detector.detect(sample.path, score_threshold=SCORE_THRESHOLD).detections)
-    return score(found, dataset)
+    return score(found, dataset, labels)
 
 
-def score(found: Sequence[Sequence[Detection]], dataset: Dataset) -> Scores:
-    """Score one list of detections for each sample."""
+def score(
+    found: Sequence[Sequence[Detection]], dataset: Dataset, labels: Sequence[str] | None = None
+) -> Scores:
+    """Score one list of detections for each sample. Classes are matched by name.
+
+    Given all of the model's `labels`, the classes that it lacks are left out.
+    """
     names = [category.name for category in dataset.categories]
+    unknown = unknown_classes(dataset, labels) if labels else []
+    used = labels or sorted({d.label for detections in found for d in detections})
+    slot_of = {label: names.index(name) for label, name in match_names(used, names).items()}
     truth = [
         _entry(image, names.index(names[slot]), box, iscrowd=crowd)
         for image, s in enumerate(dataset.samples)
         for box, slot, crowd in zip(
             s.boxes.tolist(), s.slots.tolist(), s.crowd.tolist(), strict=True
         )
+        if names[slot] not in unknown
     ]
     guesses = [
-        _entry(image, names.index(d.label), d.box.corners, score=d.score)
+        _entry(image, slot_of[d.label], d.box.corners, score=d.score)
         for image, detections in enumerate(found)
         for d in detections
-        if d.label in names
+        if d.label in slot_of
     ]
     with redirect_stdout(io.StringIO()):
         judge = COCOeval(_index(truth, dataset), _index(guesses, dataset), "bbox")
@@ -86,27 +124,28 @@ def score(found: Sequence[Sequence[Detection]], dataset: Dataset) -> Scores:
     known = {n: precision[..., k] for k, n in enumerate(names) if precision[..., k].max() >= 0}
     return Scores(
         _mean(precision),
-        _mean(precision[0]),
-        _mean(precision[5]),
+        _mean(precision[IOU_50]),
+        _mean(precision[IOU_75]),
         {name: _mean(table) for name, table in known.items()},
-        {name: table[[0, 5]].T for name, table in known.items()},
+        {name: table[[IOU_50, IOU_75]].T for name, table in known.items()},
         *_best_threshold(judge, names),
+        unknown,
     )
 
 
 def _best_threshold(judge: COCOeval, names: list[str]) -> tuple[float, float, float, list[Mistake]]:
     """From the matches at IoU 0.5 that pycocotools keeps for each image and class."""
-    guesses, truth = [], []  # Each with the id of its match, or 0.
+    guesses, truth = [], []  # Each box is paired with the id of its match, or with 0.
     for case in filter(None, judge.evalImgs):
-        rows = zip(case["dtIds"], case["dtMatches"][0], case["dtIgnore"][0], strict=True)
+        rows = zip(case["dtIds"], case["dtMatches"][IOU_50], case["dtIgnore"][IOU_50], strict=True)
         guesses += [(judge.cocoDt.anns[id_], match) for id_, match, skip in rows if not skip]
-        rows = zip(case["gtIds"], case["gtMatches"][0], case["gtIgnore"], strict=True)
+        rows = zip(case["gtIds"], case["gtMatches"][IOU_50], case["gtIgnore"], strict=True)
         truth += [(judge.cocoGt.anns[id_], match) for id_, match, skip in rows if not skip]
     thresholds = np.arange(1, 100) / 100
     above = np.array([guess["score"] for guess, _ in guesses]) > thresholds[:, None]
     right = (above & np.array([match > 0 for _, match in guesses], bool)).sum(1)
-    f1 = right / np.maximum(above.sum(1) + len(truth), 1)
-    ties = np.flatnonzero(f1 == f1.max())
+    f1 = 2 * right / np.maximum(above.sum(1) + len(truth), 1)
+    ties = np.flatnonzero(f1 == f1.max())  # The middle one is the safest on other images.
     best = ties[len(ties) // 2]
     kept = [pair for pair, is_above in zip(guesses, above[best], strict=True) if is_above]
     found = {match for _, match in kept}

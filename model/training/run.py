@@ -36,7 +36,8 @@ class Plan:
     dataset: Dataset
     arch: Arch
     steps: int
-    validation: float
+    validation: float | Dataset
+    """The share of the dataset to hold out, or a set of the user's own."""
     short_side: int | None
     unlabelled: list[Path]
     start: Model | None
@@ -46,7 +47,9 @@ class Plan:
         """Where the run keeps its progress. Another plan gives another name."""
         truth = [(s.path.name, s.boxes.tolist(), s.slots.tolist()) for s in self.dataset.samples]
         weights = [self.start.digest()] if self.start else []
-        facts = repr((truth, replace(self, dataset=replace(self.dataset, samples=[])), *weights))
+        share = 0.0 if isinstance(self.validation, Dataset) else self.validation
+        settings = replace(self, dataset=replace(self.dataset, samples=[]), validation=share)
+        facts = repr((truth, settings, *weights))
         return out.with_name(f"{out.name}.{hashlib.sha256(facts.encode()).hexdigest()[:8]}.resume")
 
 
@@ -64,7 +67,10 @@ def train(
 ) -> Model:
     """Train over the `published` weights of the architecture's backbone."""
     torch.manual_seed(plan.seed)
-    data, held_out = plan.dataset.split(plan.validation)
+    if isinstance(plan.validation, Dataset):
+        data, held_out = plan.dataset, plan.validation
+    else:
+        data, held_out = plan.dataset.split(plan.validation)
     if plan.arch == "resnet50-lite":
         spec, untrained = lite_spec(data.categories, plan.short_side), untrained_lite
     else:
