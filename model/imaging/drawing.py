@@ -106,7 +106,7 @@ def _font_size(canvas: Image.Image, labels: int) -> int:
 def _colours(detection: Detection) -> tuple[str, str]:
     """A class's colour, as on the web page, and a dark shade of it."""
     hue = detection.class_id * GOLDEN_ANGLE % 360
-    return f"hsl({hue}, 85%, 68%)", f"hsl({hue}, 60%, 25%)"
+    return f"hsl({hue}, 85%, 72%)", f"hsl({hue}, 60%, 25%)"
 
 
 def _around(box: Box, margin: int, canvas: Image.Image) -> Rect:

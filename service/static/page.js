@@ -1,109 +1,81 @@
-// Labels, file names and errors reach the page through textContent only, never as HTML.
-const $ = (id) => document.getElementById(id);
-const element = (tag, textContent = "") =>
-  Object.assign(document.createElement(tag), { textContent });
-const shellQuote = (text) => `'${text.replaceAll("'", "'\\''")}'`;
+// The page's entry point. It holds the state, and turns what the user does into requests.
 
-let file;
-let pending = new AbortController();
+import { Api, Failure } from "./api.js";
+import { byId } from "./dom.js";
+import { EVERYTHING } from "./filters.js";
+import { showModels } from "./models.js";
+import { onImage } from "./sources.js";
+import { render } from "./view.js";
 
-async function call(path, options = {}) {
-  const key = $("key").value;
-  const response = await fetch(path, { ...options, headers: key ? { "X-API-Key": key } : {} });
-  if (response.status === 401) $("key-field").hidden = false;
-  if (!response.ok) throw new Error((await response.json()).detail);
-  return response;
+let state = { phase: "empty" };
+let attempt = new AbortController();
+
+/** Search an image, or with none just greet the server. Any earlier attempt is abandoned. */
+async function start(source) {
+  attempt.abort();
+  attempt = new AbortController();
+  const { signal } = attempt;
+  const key = byId("key").value.trim();
+
+  function enter(phase, details = {}) {
+    if (signal.aborted) return;
+    state = { phase, source, ...details };
+    render(state);
+  }
+
+  try {
+    enter(source ? "working" : "empty", { picture: source?.picture });
+    const api = new Api(key, signal);
+    const models = await api.models(); // Asked each time, since a reload may have changed them.
+    signal.throwIfAborted();
+    const request = { model: showModels(models), tile: byId("tile").value };
+    if (!source) return;
+
+    source.file ??= await api.sample();
+    source.picture ??= await loaded(await api.picture(source.file, request.model));
+    const { picture } = source;
+    enter("working", { picture });
+    const { result, timings } = await api.detect(source.file, { ...request, ...EVERYTHING });
+    enter("done", { picture, everything: result, timings, request, needsKey: key !== "" });
+  } catch (error) {
+    if (error.status === 401) {
+      enter("locked", { keyRefused: key !== "" });
+      if (!signal.aborted) byId("key").select();
+    } else if (error instanceof Failure) {
+      enter("failed", { failure: error });
+    } else {
+      enter("failed", { failure: new Failure("The answer cannot be shown", error.message) });
+    }
+  }
 }
 
-function report(error) {
-  if (error.name !== "AbortError") $("status").textContent = `Error: ${error.message}`;
+/** An image element that is ready to be shown, so that boxes never lie over an earlier picture. */
+async function loaded(blob) {
+  const picture = new Image();
+  picture.src = URL.createObjectURL(blob);
+  try {
+    await new Promise((resolve, reject) => {
+      picture.onload = resolve;
+      picture.onerror = () => reject(new Error("This browser could not open the picture."));
+    });
+  } finally {
+    URL.revokeObjectURL(picture.src);
+  }
+  return picture;
 }
 
-async function describeModel() {
-  const model = await (await call("model")).json();
-  $("model").textContent = [model.name, model.device, model.engine, model.precision].join(" · ");
-  const names = [...new Set(model.labels)].sort();
-  $("label").replaceChildren(new Option("All classes", ""), ...names.map((n) => new Option(n, n)));
-  $("status").textContent = "";
-}
+const again = () => start(state.source);
+const redraw = () => render(state);
 
-function outline({ xmin, ymin, xmax, ymax }, { width, height }) {
-  const box = element("div");
-  const edges = [ymin / height, 1 - xmax / width, 1 - ymax / height, xmin / width];
-  box.style.inset = edges.map((share) => `${100 * share}%`).join(" ");
-  return box;
-}
-
-function show(result, serverTiming) {
-  const { image, detections, proposals = [] } = result;
-  const labelled = detections.map(({ box, label, score, class_id }) => {
-    const drawn = outline(box, image);
-    drawn.className = "detection";
-    drawn.style.setProperty("--colour", `hsl(${(class_id * 137) % 360} 90% 65%)`);
-    drawn.append(element("span", `${label} ${score.toFixed(2)}`));
-    return drawn;
-  });
-  $("boxes").replaceChildren(...proposals.map((p) => outline(p.box, image)), ...labelled.reverse());
-  $("frame").style.setProperty("--aspect", image.width / image.height);
-  $("frame").hidden = false;
-  $("hint").hidden = true;
-  $("status").textContent =
-    `${detections.length}${result.truncated ? "+" : ""} found in ${image.width}×${image.height}`;
-  const stages = serverTiming.split(", ").map((entry) => entry.split(";dur="));
-  $("timings").replaceChildren(
-    ...stages.flatMap(([name, ms]) => [element("dt", name), element("dd", `${ms} ms`)]),
-  );
-  $("json").textContent = JSON.stringify(result, null, 2);
-}
-
-async function detect() {
-  if (!file) return;
-  const url = new URL("detect", location.href);
-  url.searchParams.set("score_threshold", $("threshold").value);
-  if ($("label").value) url.searchParams.set("labels", $("label").value);
-  if ($("proposals").checked) url.searchParams.set("proposals", "true");
-  const key = $("key").value ? ' -H "X-API-Key: $FRCNN_API_KEY"' : "";
-  $("curl").textContent =
-    `curl${key} --data-binary ${shellQuote(`@${file.name}`)} ${shellQuote(url.href)}`;
-
-  pending.abort();
-  pending = new AbortController();
-  $("status").textContent = "Detecting…";
-  const response = await call(url, { method: "POST", body: file, signal: pending.signal });
-  show(await response.json(), response.headers.get("Server-Timing"));
-}
-
-// Browsers show no TIFF or HEIC and ignore a WebP's EXIF rotation, so the service renders all but
-// JPEG, at a threshold that lets no box through.
-async function viewable(image) {
-  const [first, second] = new Uint8Array(await image.slice(0, 2).arrayBuffer());
-  if (first === 0xff && second === 0xd8) return image;
-  return (await call("draw?score_threshold=1", { method: "POST", body: image })).blob();
-}
-
-async function choose(chosen) {
-  if (!chosen) return;
-  file = chosen;
-  $("frame").hidden = true;
-  $("hint").hidden = false;
-  const picture = await viewable(chosen);
-  if (file !== chosen) return;
-  URL.revokeObjectURL($("photo").src);
-  $("photo").src = URL.createObjectURL(picture);
-  await detect();
-}
-
-$("pick").onclick = () => $("file").click();
-$("file").onchange = () => choose($("file").files[0]).catch(report);
-$("sample").onclick = async () =>
-  choose(new File([await (await fetch("static/sample.jpg")).blob()], "coffee.jpg")).catch(report);
-document.onpaste = (event) => choose(event.clipboardData.files[0]).catch(report);
-document.ondragover = (event) => event.preventDefault();
-document.ondrop = (event) => {
+onImage(start);
+byId("model").addEventListener("change", again);
+byId("tile").addEventListener("change", again);
+byId("retry").addEventListener("click", again);
+byId("unlock").addEventListener("submit", (event) => {
   event.preventDefault();
-  choose(event.dataTransfer.files[0]).catch(report);
-};
-$("threshold").oninput = () => ($("threshold-value").value = $("threshold").valueAsNumber.toFixed(2));
-for (const id of ["threshold", "label", "proposals"]) $(id).onchange = () => detect().catch(report);
-$("key").onchange = () => describeModel().then(() => choose(file)).catch(report);
-describeModel().catch(report);
+  again();
+  byId("pick").focus(); // The form is now hidden, and would take the focus with it.
+});
+byId("filters").addEventListener("input", redraw);
+window.addEventListener("pageshow", redraw); // After Back, a browser may restore the controls.
+start(null);
