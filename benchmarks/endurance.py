@@ -1,12 +1,20 @@
-"""The default service under overload, over a long run, and against huge inputs."""
+"""The service under overload, over a long run, against costly requests, and while it reloads.
+
+This imports nothing from frcnn, so PYTHONPATH can point the server at another checkout.
+"""
 
 import asyncio
+import os
 import random
-import resource
-import socket
+import shutil
+import signal
+import tempfile
+import threading
 import time
-from collections import Counter
-from contextlib import suppress
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from itertools import cycle
 from pathlib import Path
 from statistics import median, quantiles
@@ -15,12 +23,14 @@ import uvloop
 from cyclopts import App
 from PIL import Image
 
-from benchmarks.harness import Answer, Server, in_parallel, serving
-from frcnn.model.imaging.decoding import find_images
-from tests.support import encoded
+from benchmarks.costly import LARGEST, costly_requests
+from benchmarks.harness import KEY, Answer, Server, in_parallel, serving
+from tests.support import ASTRONAUT, ROOT, encoded
 
 app = App(result_action="return_none")
 SERVE = ("frcnn", "serve", "--device", "cpu")
+BUILT_IN_FILE = ROOT / "weights/resnet50-lite.safetensors"
+PHOTO = ASTRONAUT.read_bytes()
 
 
 class Exchange(asyncio.Protocol):
@@ -72,7 +82,7 @@ async def flood(server: Server, photos: list[bytes], rate: float, seconds: int):
 @app.command
 def overload(images: Path, seconds: int = 120, factor: int = 10) -> None:
     """Requests arrive at `factor` times the peak rate, whatever the answers. Then SIGTERM."""
-    photos = [photo.read_bytes() for photo in find_images(images)[:24]]
+    photos = [photo.read_bytes() for photo in sorted(images.rglob("*.jpg"))[:24]]
     with serving(*SERVE) as server:
         expected = [server.send("/detect", photo).body for photo in photos]
         peak = max(server.throughput(photos, clients, 72) for clients in (2, 16))
@@ -93,7 +103,7 @@ def overload(images: Path, seconds: int = 120, factor: int = 10) -> None:
 @app.command
 def soak(images: Path, requests: int = 5000) -> None:
     """Every request has a size and an aspect ratio of its own."""
-    photos = [Image.open(photo).convert("RGB") for photo in find_images(images)[:20]]
+    photos = [Image.open(photo).convert("RGB") for photo in sorted(images.rglob("*.jpg"))[:20]]
     with serving(*SERVE) as server:
         memory = []
 
@@ -112,34 +122,155 @@ def soak(images: Path, requests: int = 5000) -> None:
     print("MB at each 1,000:", *map(round, marks), f"({marks[-1] / marks[0] - 1:+.1%})")
 
 
+@contextmanager
+def repeating(send: Callable[[], Answer], pause: float = 0) -> Iterator[list[Answer]]:
+    """Send one request after another while the block runs. The list fills with the answers."""
+    answers, done = [], threading.Event()
+
+    def repeat() -> None:
+        while not done.wait(pause):
+            answers.append(send())
+
+    with ThreadPoolExecutor(1) as thread:
+        sender = thread.submit(repeat)
+        try:
+            yield answers
+        finally:
+            done.set()
+        sender.result()
+
+
+@contextmanager
+def bystanders(server: Server) -> Iterator[None]:
+    """A client with the key and a health probe run beside the block, and report afterwards."""
+    expected = server.send("/detect", PHOTO).body
+    with (
+        repeating(lambda: server.send("/detect", PHOTO)) as answers,
+        repeating(lambda: server.send("/healthz"), pause=0.1) as probes,
+    ):
+        yield
+    right = sum(answer.body == expected for answer in answers)
+    slowest = max(answer.seconds for answer in answers)
+    print(f"A client with the key: {right} of {len(answers)} right, the slowest in {slowest:.1f} s")
+    statuses, slowest = Counter(p.status for p in probes), max(p.seconds for p in probes)
+    print(f"/healthz: {dict(statuses)}, the slowest in {slowest:.2f} s")
+
+
 @app.command
-def huge(cap_gb: float = 4) -> None:
-    """Oversized and very large inputs, with the process's data memory capped."""
-    bomb = encoded(Image.new("1", (20_000, 20_000)))
-    large = Image.radial_gradient("L").resize((11_550, 8660)).convert("RGB")
-    files = [encoded(large, "JPEG"), encoded(large, "PNG", compress_level=1)]
-    with serving(*SERVE) as server:
-        cap = int(cap_gb * 2**30)
-        resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (cap, cap))
-        answer = server.send("/detect", bomb)
-        print(f"400-megapixel PNG: {answer.status} in {answer.seconds:.3f} s")
-        for header, piece in {
-            "Content-Length: 1000000000": bytes(10**6),
-            "Transfer-Encoding: chunked": b"F4240\r\n" + bytes(10**6) + b"\r\n",
-        }.items():
-            with socket.create_connection(("127.0.0.1", server.port)) as connection:
-                start = time.perf_counter()
-                with suppress(ConnectionError):
-                    connection.sendall(
-                        f"POST /detect HTTP/1.1\r\nHost: x\r\n{header}\r\n\r\n".encode()
-                    )
-                    for _ in range(1000):
-                        connection.sendall(piece)
-                status = connection.recv(12)[9:].decode()
-            print(f"1 GB body, {header}: {status} in {time.perf_counter() - start:.3f} s")
-        answers = in_parallel(lambda index: server.send("/detect", files[index % 2]), 32, 32)
-        print("32 images of 100 megapixels:", dict(Counter(answer.status for answer in answers)))
-        print(f"Peak {server.megabytes('VmHWM'):.0f} MB; /healthz {server.send('/healthz').status}")
+def costly(only: str = "", cap_gib: float = 4, short_side: int = 640) -> None:
+    """Each costly request at its reported size and at ten times that, then all at once.
+
+    Args:
+        only: Send only the requests whose name holds this.
+    """
+    requests = {
+        f"{name} ×{times}": send for times in (1, 10) for name, send in costly_requests(times, only)
+    }
+    with serving(*SERVE, "--api-key", KEY, "--short-side", short_side) as server:
+        server.cap_memory(cap_gib)
+        print(f"{'Request':46}{'Status':>8}{'CPU s':>8}{'MB':>8}")
+        for name, send in requests.items():
+            seconds, megabytes = server.cpu_seconds(), server.megabytes()
+            server.reset_peak()
+            with ExitStack() as connections:
+                status = send(server, connections)
+            seconds = server.cpu_seconds() - seconds
+            print(f"{name:46}{status:>8}{seconds:8.2f}{server.megabytes('VmHWM') - megabytes:8.0f}")
+
+        print("All at once:")
+        with ExitStack() as connections:
+            with bystanders(server), ThreadPoolExecutor(len(requests)) as threads:
+                statuses = threads.map(lambda send: send(server, connections), requests.values())
+                print("Statuses", dict(Counter(statuses)))
+            print(f"Peak {server.megabytes('VmHWM'):.0f} MB")
+            start = time.perf_counter()
+            server.process.terminate()
+            code = server.process.wait(120)
+            seconds = time.perf_counter() - start
+            print(f"SIGTERM with the stalled clients connected: exit {code} in {seconds:.0f} s")
+
+
+@app.command
+def largest(only: str = "", side: int = 10_954, cap_gib: float = 4, short_side: int = 640) -> None:
+    """For each format, 32 images of 120 megapixels at once, to /detect and /draw by turns.
+
+    Args:
+        only: Send only the formats whose name holds this.
+    """
+    files = {name: make(side) for name, make in LARGEST.items() if only in name}
+    # Those that wait hold no more memory after 20 s than after 30, and the run is shorter.
+    with serving(*SERVE, "--queue-timeout", 20, "--short-side", short_side) as server:
+        server.cap_memory(cap_gib)
+        with bystanders(server):
+            for name, file in files.items():
+                server.reset_peak()
+                routes = ["/draw", "/detect"] * 16
+
+                def send(index: int, file: bytes = file, routes: list[str] = routes) -> Answer:
+                    time.sleep(0.05 * index)  # So that both routes are at the head of the queue.
+                    return server.send(routes[index], file)
+
+                answers = in_parallel(send, len(routes), len(routes))
+                statuses = Counter(f"{r} {a.status}" for r, a in zip(routes, answers, strict=True))
+                print(f"{name}: peak {server.megabytes('VmHWM'):.0f} MB, {dict(statuses)}")
+
+
+@app.command
+def reload(reloads: int = 20, short_side: int = 640) -> None:
+    """Two clients send all the while, and SIGHUP swaps between two versions of a model."""
+    with tempfile.TemporaryDirectory() as folder:
+        labels = Path(folder, "labels.txt")
+
+        def write_version(index: int) -> None:
+            labels.write_text("".join(f"class{number}v{index % 2}\n" for number in range(80)))
+
+        write_version(0)
+        flags = ("--model", BUILT_IN_FILE, "--labels", labels, "--short-side", short_side)
+        with (
+            serving(*SERVE, *flags) as server,
+            repeating(lambda: server.send("/detect", PHOTO)) as first,
+            repeating(lambda: server.send("/detect", PHOTO)) as second,
+        ):
+            memory = []
+            for index in range(1, reloads + 1):
+                old = server.send("/model").version
+                write_version(index)
+                os.kill(server.process.pid, signal.SIGHUP)
+                while server.send("/model").version == old:
+                    time.sleep(0.1)
+                answered = len(first)
+                while len(first) < answered + 5:  # By now the old version has been freed.
+                    time.sleep(0.1)
+                memory.append(server.megabytes())
+    bodies = defaultdict(set)
+    for answer in first + second:
+        bodies[answer.version].add(answer.body)
+    print("Statuses", dict(Counter(answer.status for answer in first + second)))
+    print("Different answers under each version:", {v: len(seen) for v, seen in bodies.items()})
+    print("MB after each reload:", *map(round, memory), f"({memory[-1] / memory[0] - 1:+.1%})")
+
+
+@app.command
+def models(requests: int = 60, short_side: int = 640) -> None:
+    """The latency of one model, alone and as one of three. The two servers are asked by turns."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name in "abc":
+            shutil.copy(BUILT_IN_FILE, Path(folder, f"{name}.safetensors"))
+        flags = (*SERVE, "--short-side", short_side)
+        with (
+            serving(*flags, "--model", Path(folder, "a.safetensors")) as alone,
+            serving(*flags, "--models", folder) as among,
+        ):
+            times = {"Alone": (alone, []), "One of three": (among, [])}
+            for _ in range(requests):
+                for server, seconds in times.values():
+                    answer = server.send("/detect?model=a", PHOTO)
+                    assert answer.status == 200
+                    seconds.append(answer.seconds)
+            for name, (server, seconds) in times.items():
+                print(
+                    f"{name}: median {1000 * median(seconds):.1f} ms, {server.megabytes():.0f} MB"
+                )
 
 
 if __name__ == "__main__":

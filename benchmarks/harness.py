@@ -1,5 +1,6 @@
 """Servers in their own processes, and a light client for them. All traffic stays on loopback."""
 
+import resource
 import socket
 import subprocess
 import sys
@@ -14,6 +15,8 @@ from typing import NamedTuple
 
 import psutil
 
+KEY = "benchmark"
+"""Every request offers it, and a server that has no key takes no notice."""
 FORM = {"Content-Type": "multipart/form-data; boundary=frcnn-benchmark"}
 FORM_START = (
     b'--frcnn-benchmark\r\nContent-Disposition: form-data; name="image"; filename="a"\r\n\r\n'
@@ -25,6 +28,7 @@ class Answer(NamedTuple):
     body: bytes
     seconds: float
     stages: dict[str, float]
+    version: str = ""
 
 
 @dataclass
@@ -40,14 +44,16 @@ class Server:
         body = image and b"".join([FORM_START, image, b"\r\n--frcnn-benchmark--\r\n"])
         start = time.perf_counter()
         with closing(HTTPConnection("127.0.0.1", self.port, timeout=300)) as connection:
-            connection.request("GET" if body is None else "POST", path, body, FORM if body else {})
+            headers = {"X-API-Key": KEY} | (FORM if body else {})
+            connection.request("GET" if body is None else "POST", path, body, headers)
             response = connection.getresponse()
             content = response.read()
         timings = (
             t.split(";dur=") for t in response.getheader("server-timing", "").split(", ") if t
         )
         stages = {name: float(ms) / 1000 for name, ms in timings}
-        return Answer(response.status, content, time.perf_counter() - start, stages)
+        version = response.getheader("x-model-version", "")
+        return Answer(response.status, content, time.perf_counter() - start, stages, version)
 
     def throughput(
         self, images: Sequence[bytes], clients: int, requests: int, path: str = "/detect"
@@ -63,6 +69,23 @@ class Server:
         processes = [self.process, *psutil.Process(self.process.pid).children(recursive=True)]
         lines = "".join(Path(f"/proc/{p.pid}/status").read_text() for p in processes).splitlines()
         return sum(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
+
+    def reset_peak(self) -> None:
+        """Let `VmHWM` start again from the memory in use now."""
+        Path(f"/proc/{self.process.pid}/clear_refs").write_text("5")
+
+    def cap_memory(self, gibibytes: float) -> None:
+        """Make the process's allocations fail past this much data memory."""
+        cap = int(gibibytes * 2**30)
+        resource.prlimit(self.process.pid, resource.RLIMIT_DATA, (cap, cap))
+
+    def cpu_seconds(self) -> float:
+        """The CPU time that the process has used, read once it has come to rest."""
+        process, before = psutil.Process(self.process.pid), -1.0
+        while (now := sum(process.cpu_times()[:2])) - before > 0.02:
+            before = now
+            time.sleep(0.3)
+        return now
 
 
 def in_parallel(send: Callable[[int], Answer], requests: int, clients: int) -> list[Answer]:

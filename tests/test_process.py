@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -10,9 +11,13 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
+from frcnn import FrcnnError
+from frcnn.service.http import server
+from frcnn.service.settings import Settings
+from frcnn.service.sources import Sources
 from frcnn.weights.catalogue import DETR
 from tests.servers import in_process, until
-from tests.support import ASTRONAUT
+from tests.support import ASTRONAUT, ROOT
 
 # Python imports this at start-up, in child processes too. It stops each attempt and notes it.
 WATCHER = """
@@ -35,7 +40,7 @@ def test_a_first_start_calls_nobody_logs_json_and_drains_on_sigterm(tmp_path):
     env = {
         "PATH": os.environ["PATH"],
         "HOME": str(home),
-        "PYTHONPATH": str(tmp_path),
+        "PYTHONPATH": f"{tmp_path}{os.pathsep}{ROOT / 'src'}",
         "FRCNN_CACHE_DIR": str(downloads.parent),
         "FRCNN_DEVICE": "cpu",
         "FRCNN_API_KEY": "sesame",
@@ -86,3 +91,14 @@ def test_a_failed_start_is_one_line(checkpoint):
     (line,) = done.stderr.splitlines()
     assert done.returncode == 1
     assert "1 labels, but the model has 3 classes" in line
+
+
+def test_a_server_that_loses_the_race_for_its_port_says_so(stages, monkeypatch):
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    with socket.socket() as rival:
+        rival.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        rival.bind(("127.0.0.1", 0))
+        # The rival starts to listen while this server is loading its model.
+        sources = Sources(lambda _: rival.listen() or stages.detector)
+        with pytest.raises(FrcnnError, match=r"cannot listen on 127\.0\.0\.1.*try --port"):
+            server.serve(sources, Settings(), *rival.getsockname(), server.Shutdown(0, 0))

@@ -99,9 +99,8 @@ class Task:
             canvas = read_picture(image, None, self._service.limits, options.value_range).pixels
             if result:
                 canvas = draw(canvas, result, in_place=True)
-            canvas.info.clear()  # The source's metadata does not describe this picture.
             jpeg = io.BytesIO()
-            canvas.save(jpeg, "JPEG", quality=JPEG_QUALITY)
+            canvas.save(jpeg, "JPEG", quality=JPEG_QUALITY, comment="")  # Not the source's comment.
         yield jpeg.getvalue()
 
 

@@ -9,11 +9,13 @@ import sys
 import pytest
 from deepstack.core import DeepstackException, DeepstackObject
 from huggingface_hub import InferenceClient
+from PIL import Image
 
-from tests.servers import in_thread
+from tests.servers import DummyStages, in_thread
 from tests.support import ASTRONAUT
 
 JPEG = ASTRONAUT.read_bytes()
+CALLS = ("detect", "draw_detections")
 TYPESCRIPT = """
 import { readFileSync } from "fs";
 import { Configuration, Detection, DetectionApi } from "./client";
@@ -52,16 +54,19 @@ def run(client, tmp_path):
 
 
 def test_openapi_python_client(run, url, best, tmp_path, monkeypatch):
-    run(f"{sys.executable} -m openapi_python_client generate --path openapi.json --meta none")
+    flags = "--path openapi.json --meta none --fail-on-warning"
+    run(f"{sys.executable} -m openapi_python_client generate {flags}")
     monkeypatch.syspath_prepend(tmp_path)
-    package, models, types, detect = (
+    package, models, types, detect, draw = (
         importlib.import_module(f"frcnn_serve_client{name}")
-        for name in ("", ".models", ".types", ".api.detection.detect")
+        for name in ("", ".models", ".types", *(f".api.detection.{call}" for call in CALLS))
     )
     with package.Client(url) as client:
         upload = models.ImageUpload(image=types.File(io.BytesIO(JPEG), "astronaut.jpg"))
         result = detect.sync(client=client, body=upload, score_threshold=0.3, labels=["person"])
         problem = detect.sync(client=client, body=types.File(io.BytesIO(b"junk")))
+        drawn = draw.sync(client=client, body=types.File(io.BytesIO(JPEG)), score_threshold=1)
+    assert Image.open(drawn.payload).format == "JPEG"
     assert isinstance(result.detections[0], models.Detection)
     assert result.detections[0].to_dict() == best.model_dump()
     assert (type(problem), problem.status) == (models.Problem, 415)
@@ -99,3 +104,14 @@ def test_deepstack_python(detector, best):
     assert found[0] == {"label": "person", "confidence": best.score, **corners}
     assert found[-1]["confidence"] < 0.45
     assert failure.json() == {"success": False, "error": "the image is empty"}
+
+
+def test_deepstack_python_reaches_a_named_model(stages):
+    other = DummyStages()
+    other.detector.name = "other"
+    with in_thread([stages.detector, other.detector]) as client:
+        address, calls = (client.base_url.host, client.base_url.port), other.calls
+        assert DeepstackObject(*address, custom_model="other", min_confidence=0).detect(JPEG)
+        assert other.calls == calls + 1
+        with pytest.raises(DeepstackException, match="404"):
+            DeepstackObject(*address, custom_model="nothing").detect(JPEG)

@@ -18,6 +18,7 @@ from ray.serve.schema import ServeDeploySchema
 
 from frcnn.model.cache import cache_dir
 from frcnn.service.cluster import build
+from frcnn.weights.catalogue import BUILT_IN_FILE
 from tests.servers import until
 from tests.support import ASTRONAUT, ROOT
 
@@ -36,7 +37,7 @@ def test_the_manifests_pass_schema_validation():
 
 @pytest.fixture
 def url(tmp_path, monkeypatch):
-    """The shipped config, on two nodes with room for one replica each."""
+    """The shipped config and a second model, on two nodes with room for one replica each."""
     # Without this file, Ray's head asks cloud metadata addresses where it is, reporting or not.
     (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
     monkeypatch.setenv("FRCNN_CACHE_DIR", str(cache_dir()))
@@ -51,7 +52,9 @@ def url(tmp_path, monkeypatch):
         cluster.add_node(**node)
         ray.init(cluster.address)
         serve.start(proxy_location="HeadOnly", http_options={"host": "127.0.0.1", "port": port})
-        bound = build(application.args)._bound_deployment
+        (folder := tmp_path / "models").mkdir()
+        (folder / "other.safetensors").symlink_to(BUILT_IN_FILE)
+        bound = build(application.args | {"models": str(folder)})._bound_deployment
         options = application.deployments[0].model_dump(exclude_unset=True)
         options["autoscaling_config"]["min_replicas"] = 2
         serve.run(bound.options(**options).bind(*bound.init_args))
@@ -76,6 +79,9 @@ def test_replicas_answer_as_one_server_does_and_outlive_a_kill(url, detector):
     def send(_):
         response = httpx.post(f"{url}/detect", files={"image": image}, timeout=120)
         return response.json() if response.is_success else response.status_code
+
+    other = httpx.post(f"{url}/detect?model=other", content=image, timeout=120)
+    assert other.json() == expected | {"model": "other"}
 
     before = replicas()
     assert len(set(before.values())) == 2

@@ -1,0 +1,49 @@
+"""A real process with a folder of real models, under SIGHUP and SIGTERM."""
+
+import signal
+import socket
+
+import httpx
+
+from frcnn.weights.loading import load_model
+from frcnn.weights.modelfile import write_model
+from frcnn.weights.overrides import Overrides
+from tests.servers import in_process, until
+from tests.support import CAT
+
+
+def test_sighup_reloads_and_sigterm_ends_whatever_clients_do(checkpoint, tmp_path):
+    (folder := tmp_path / "models").mkdir()
+    file, log = folder / "pets.safetensors", tmp_path / "log"
+    write_model(load_model(checkpoint, Overrides(labels="a,b,c")), file)
+    flags = ("--models", folder, "--engine", "torch", "--shutdown-seconds", 0.5)
+    with (
+        in_process(log, *flags) as (process, url),
+        httpx.Client(base_url=url, timeout=60) as client,
+    ):
+
+        def reloaded():
+            count = log.read_text().count("Reloaded")
+            process.send_signal(signal.SIGHUP)
+            until(lambda: log.read_text().count("Reloaded") > count, 120)
+            answer = client.post("/detect?score_threshold=0", content=CAT.read_bytes())
+            return answer.headers["x-model-version"], answer.json()["detections"][0]["label"]
+
+        first = client.get("/model").json()["version"]
+        file.write_bytes(file.read_bytes()[:1_000_000])
+        assert reloaded()[0] == first
+        assert "cut off" in client.get("/models").json()["failures"][0]["detail"]
+        write_model(load_model(checkpoint, Overrides(labels="x,y,z")), file)
+        version, label = reloaded()
+        assert (version != first, label in "xyz") == (True, True)
+
+        address = client.base_url.host, client.base_url.port
+        with socket.create_connection(address) as deaf, socket.create_connection(address) as slow:
+            deaf.sendall(b"GET /swagger/swagger-ui-bundle.js HTTP/1.1\r\nHost: x\r\n\r\n" * 200)
+            head = "POST /detect HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\nExpect: 100-continue"
+            slow.sendall(f"{head}\r\n\r\n".encode())
+            assert slow.recv(100).startswith(b"HTTP/1.1 100")
+            process.terminate()
+            assert slow.recv(12) == b"HTTP/1.1 503"
+            assert process.wait(60) == 0
+    assert "Traceback" not in log.read_text()
