@@ -95,8 +95,8 @@ class LitePredictor(nn.Module):
         self.head = head
 
     def forward(self, inputs):
-        logits, deltas = self.head(*inputs)
-        return logits, deltas.repeat(1, 81)
+        verdicts = self.head(*inputs)
+        return verdicts["logits"], verdicts["deltas"].repeat(1, 81)
 
 
 def lite() -> FasterRCNN:

@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from frcnn.model.engines.base import Engine, Regions
+from frcnn.model.engines.base import Engine
 from frcnn.model.errors import OptionError
 from frcnn.model.imaging.decoding import Header, read_picture
 from frcnn.model.imaging.limits import DEFAULT_LIMITS, Limits
@@ -17,6 +17,7 @@ from frcnn.model.imaging.transform import ImInfo, plan_resize
 from frcnn.model.model import Model
 from frcnn.model.ops import boxes as box_ops
 from frcnn.model.parallel import map_in_order
+from frcnn.model.pipeline.chain import Regions
 from frcnn.model.pipeline.selection import Found, Selection, select_detections
 from frcnn.model.results import Box, Detection, ImageSize, InputSize, Options, Proposal, Result
 from frcnn.model.stopwatch import Stopwatch

@@ -36,6 +36,10 @@ class DataError(FrcnnError):
     """A dataset cannot be read."""
 
 
+class NonFiniteError(ArithmeticError):
+    """A network gave NaN or infinity. It is no fault of the caller's."""
+
+
 def explain(error: Exception) -> str:
     """One line for an error from a library: pydantic's first complaints, or its own first line."""
     if isinstance(error, ValidationError):

@@ -51,25 +51,6 @@ class Architecture(Frozen):
     )
     refiner: bool = Field(False, description="The box head ends in a vote on each edge.")
 
-    @property
-    def strides(self) -> tuple[int, ...]:
-        """Of the maps that the RPN reads."""
-        return {
-            "resnet": (4, 8, 16, 32, 64),
-            "mobilenet-v3": (32, 32, 64),
-            "detr": (8, 16, 32, 64),
-        }.get(self.backbone, (16,))
-
-    @property
-    def pooled_strides(self) -> tuple[int, ...]:
-        """Of the maps that regions are pooled from: all but a pyramid's subsampled top."""
-        return self.strides[:-1] or self.strides
-
-    @property
-    def context_strides(self) -> tuple[int, ...]:
-        """Of the backbone maps whose mean inside a region also goes to the box head."""
-        return (16, 32) if self.backbone == "detr" else ()
-
 
 class Resize(Frozen):
     """How P×Q becomes M×N."""
@@ -173,9 +154,8 @@ class Spec(Frozen):
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
-        sizes, maps = self.anchors.sizes, len(self.architecture.strides)
-        if len(sizes) != maps or len({len(level) for level in sizes}) != 1:
-            raise ValueError(f"anchors.sizes needs {maps} lists of equal length, one for each map")
+        if len({len(level) for level in self.anchors.sizes}) != 1:
+            raise ValueError("anchors.sizes needs lists of equal length, one for each map")
         if self.postprocess.voting and not self.architecture.class_agnostic:
             raise ValueError("postprocess.voting needs a class-agnostic box regression")
         if self.architecture.refiner and self.architecture.backbone != "detr":

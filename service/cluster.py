@@ -8,7 +8,7 @@ from typing import Any
 from fastapi import FastAPI
 from ray import serve
 
-from frcnn.model.engines.choice import Runtime
+from frcnn.model.engines.runtime import Runtime
 from frcnn.model.spec import Frozen
 from frcnn.service.http.app import create_app
 from frcnn.service.http.service import Service

@@ -20,15 +20,16 @@ def prepare_process() -> None:
     Image.MAX_IMAGE_PIXELS = None  # Our own limit, which a flag can raise, takes its place.
     warnings.filterwarnings("ignore", module="PIL")
     torch.set_num_threads(min(torch.get_num_threads(), cores()))  # torch does not see quotas.
-    torch.backends.cudnn.allow_tf32 = False  # Or fp32 on a GPU would have 10 bits, not 23.
 
 
 def prepare_to_serve(engine: Engine, settings: Settings) -> None:
-    """Where torch runs no dense stage, its threads and page faults are what is left to save."""
-    if engine.name != "openvino":
+    """Where torch runs no dense stage on the CPU, its threads and page faults are left to save."""
+    if engine.name == "torch" and engine.device.type == "cpu":
         return
-    if (threads := torch.get_num_threads()) > 2:
-        torch.set_num_threads(max(2, threads // settings.workers_for(engine)))
+    threads = torch.get_num_threads()
+    share = threads // settings.workers_for(engine)  # Each worker has a thread pool of its own.
+    least = min(2, threads) if engine.device.type == "cpu" else 1
+    torch.set_num_threads(max(least, share))
     if platform.libc_ver()[0] == "glibc":
         # By default it hands each request's buffers back to the kernel, to fault in again.
         mallopt = ctypes.CDLL(None).mallopt

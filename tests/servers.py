@@ -16,7 +16,9 @@ import uvicorn
 from frcnn.model.detector import Detector
 from frcnn.model.engines.base import Engine
 from frcnn.model.model import Model
+from frcnn.model.networks.maps import Strides
 from frcnn.model.ops.devices import CPU
+from frcnn.model.pipeline.chain import Chain
 from frcnn.model.spec import Anchors, Architecture, Pooling, Proposals, Resize, Spec
 from frcnn.service.http.server import uvicorn_config
 from frcnn.service.http.service import Service
@@ -45,7 +47,8 @@ class DummyStages:
         self.calls, self.failures = 0, 0
         self.open = threading.Event()
         self.open.set()
-        engine = Engine("dummy", CPU, "fp32", self.trunk, self.head, DUMMY_SPEC)
+        chain = Chain(DUMMY_SPEC, Strides(rpn=[16], features=[16]), self.trunk, self.head)
+        engine = Engine("dummy", CPU, "fp32", chain)
         self.detector = Detector(Model("dummy", DUMMY_SPEC, {}), engine)
 
     def trunk(self, pixels):
@@ -55,12 +58,16 @@ class DummyStages:
             self.failures -= 1
             raise RuntimeError("out of memory")
         cells = torch.nn.functional.avg_pool2d(pixels, 16).permute(0, 2, 3, 1)
-        return [cells.amax(3, keepdim=True), torch.zeros(*cells.shape[:3], 4), cells.contiguous()]
+        return {
+            "objectness_0": cells.amax(3, keepdim=True),
+            "deltas_0": torch.zeros(*cells.shape[:3], 4),
+            "features_0": cells.contiguous(),
+        }
 
     def head(self, pooled):
         colours = pooled.flatten(1)
         logits = torch.cat([colours.mean(1, keepdim=True), colours], 1)
-        return [10 * logits, torch.zeros(len(pooled), 4)]
+        return {"logits": 10 * logits, "deltas": torch.zeros(len(pooled), 4)}
 
 
 def until(condition, seconds=30):

@@ -11,15 +11,17 @@ from torchvision import ops
 from torchvision.models.detection._utils import BoxCoder
 from torchvision.transforms import functional as transforms
 
-from frcnn.model.engines.openvino.engine import compile_settings
+from frcnn.model.engines.hardware import Hardware
 from frcnn.model.engines.openvino.nms import OpenVinoNms
+from frcnn.model.engines.openvino.target import Target
 from frcnn.model.imaging.transform import plan_resize, to_input
 from frcnn.model.networks.lite.refiner import count_votes
-from frcnn.model.networks.network import Maps
+from frcnn.model.networks.maps import FeatureMap, Maps, RpnMap
 from frcnn.model.ops import boxes
 from frcnn.model.ops.anchors import anchors_at, base_anchors
-from frcnn.model.ops.roi import pool
-from frcnn.model.pipeline.proposals import propose
+from frcnn.model.ops.nms import nms, torchvision_nms
+from frcnn.model.pipeline.pooling import pool_level_by_level
+from frcnn.model.pipeline.proposals import Frames, propose
 from frcnn.model.spec import Anchors, Architecture, Pooling, Proposals, Resize, Spec
 from frcnn.model.training.targets import IGNORED, NEGATIVE, match_anchors
 
@@ -42,6 +44,10 @@ def random_boxes(seed, count, low=0, high=100):
     return (low + (high - low) * corners.sort(1).values).flatten(1) + torch.tensor([0, 0, 0.5, 0.5])
 
 
+def pool(feature, regions, pooling):
+    return pool_level_by_level([FeatureMap(feature[None], 1)], regions[None], pooling)
+
+
 def test_caffes_base_anchors():
     assert base_anchors(Anchors(sizes=[[128, 256, 512]], style="caffe"), 0, 16).tolist() == [
         *([-84, -40, 99, 55], [-176, -88, 191, 103], [-360, -184, 375, 199]),
@@ -60,7 +66,7 @@ def test_unrounded_anchors():
 def test_nine_anchors_sit_at_the_centre_of_every_cell(height, width, count):
     assert height * width * CLASSIC.anchors.per_cell == count
     anchors = anchors_at(
-        torch.arange(count), CLASSIC, 0, (height, width), (16 * height, 16 * width)
+        torch.arange(count), CLASSIC.anchors, 0, 16, (height, width), (16 * height, 16 * width)
     )
     centres = [[(x + 0.5) * 16, (y + 0.5) * 16] for y in range(height) for x in range(width)]
     expected = torch.tensor(centres).repeat_interleave(9, 0)
@@ -78,7 +84,7 @@ def test_the_worked_iou_and_the_labels_that_follow_from_it():
 
 def test_the_worked_nms():
     scores, groups = torch.tensor([0.9, 0.8, 0.7, 0.75]), torch.zeros(4, dtype=torch.int64)
-    assert boxes.nms(FOUR, scores, groups, 0.5, limit=10).tolist() == [0, 1]
+    assert nms(FOUR, scores, groups, 0.5, limit=10).tolist() == [0, 1]
 
 
 def test_offsets_follow_the_papers_formulas():
@@ -122,9 +128,8 @@ def test_resizing_on_another_device_fits_the_canvas(monkeypatch, method):
 def test_the_proposal_layer_clips_filters_and_keeps_the_best_300():
     torch.manual_seed(0)
     info = plan_resize(300, 400, CLASSIC.resize)
-    proposals, scores = propose(
-        Maps([torch.randn(38, 50, 9)], [torch.randn(38, 50, 36)], [], []), info, CLASSIC
-    )
+    rpn = RpnMap(torch.randn(1, 38, 50, 9), torch.randn(1, 38, 50, 36), 16)
+    (proposals,), (scores,), _ = propose(Maps([rpn], []), Frames.of([info]), CLASSIC)
     assert len(proposals) == 300
     assert proposals.amin(0)[:2].tolist() == [0, 0]
     assert proposals.amax(0)[2:].tolist() == [800, 600]
@@ -158,8 +163,8 @@ def test_decoding_undoes_encoding(seed):
 @pytest.fixture(scope="module", params=["torchvision", "openvino"])
 def kernel(request):
     if request.param == "torchvision":
-        return boxes.torchvision_nms
-    return OpenVinoNms(compile_settings("fp32", 2))
+        return torchvision_nms
+    return OpenVinoNms(Target(Hardware(), "fp32", 2).settings)
 
 
 @pytest.mark.parametrize(
@@ -168,7 +173,7 @@ def kernel(request):
 def test_nms_keeps_an_overlap_at_the_threshold_and_the_first_of_equal_scores(kernel, iou, kept):
     whole, half, beside, empty = [0.0, 0, 8, 8], [0, 0, 8, 4], [8, 0, 16, 8], [2, 2, 2, 2]
     candidates, alike = torch.tensor([whole, half, beside, whole, empty]), torch.ones(5)
-    assert boxes.nms(candidates, alike, alike.long(), iou, 9, kernel=kernel).tolist() == kept
+    assert nms(candidates, alike, alike.long(), iou, 9, kernel=kernel).tolist() == kept
 
 
 @example(0, 0, 1, 0.5)
@@ -182,7 +187,7 @@ def test_nms_with_a_limit_is_a_prefix_of_full_nms(kernel, seed, count, limit, io
         torch.randint(3, (count,)),
     )
     expected = ops.batched_nms(candidates, scores, groups, iou)[:limit]
-    kept = boxes.nms(candidates, scores, groups, iou, limit, kernel=kernel)
+    kept = nms(candidates, scores, groups, iou, limit, kernel=kernel)
     assert kept.tolist() == expected.tolist()
 
 

@@ -42,7 +42,7 @@ def test_800_by_600_gives_a_50_by_38_map(classic):
     model = load_model(classic[1])
     with torch.device("meta"):
         trunk = load_network(model).trunk.to("meta")
-        objectness, deltas, features = trunk(torch.zeros(1, 3, 600, 800))
+        objectness, deltas, features = trunk(torch.zeros(1, 3, 600, 800)).values()
     vgg = model.spec.architecture.backbone == "vgg16"
     cells = (1, 38, 50) if vgg else (1, 39, 51)  # ZF's padded pooling adds a cell.
     assert (objectness.shape, deltas.shape) == ((*cells, 9), (*cells, 36))

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import frcnn
-from frcnn.model.engines.hardware import has_fast_int8
+from frcnn.model.engines.hardware import describe
 from frcnn.model.imaging.decoding import find_images
 from frcnn.service.cli.main import app
 from frcnn.weights.catalogue import CATALOGUE
@@ -66,7 +66,7 @@ def test_flags_come_from_the_environment_too(checkpoint, tmp_path, monkeypatch):
     assert load_model(out).spec.classes[1].name == "white cell"
 
 
-@pytest.mark.skipif(not has_fast_int8(), reason="this CPU has no VNNI")
+@pytest.mark.skipif(not describe().int8, reason="this CPU has no AVX2")
 def test_optimize_writes_int8_only_if_it_agrees_with_fp32(shared, tmp_path, capsys):
     for photo in find_images(shared / "coco/train")[:16]:
         shutil.copy(photo, tmp_path)

@@ -4,42 +4,72 @@ import copy
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from itertools import product
 
 import pytest
 import torch
+from PIL import Image
 from torch import nn
 
 import frcnn
-from frcnn.model.engines import choice
-from frcnn.model.engines.hardware import cores, has_bf16, has_fast_int8
-from frcnn.model.engines.openvino.engine import PIXELS, convert, openvino_stage, ov
-from frcnn.model.engines.openvino.quantize import measuring_ranges
-from frcnn.model.engines.openvino.rewrites import Front, slice_wide_layers
+from frcnn.model.engines import choice, openvino, pytorch
+from frcnn.model.engines.hardware import Hardware, cores, describe
+from frcnn.model.engines.openvino.conversion import PIXELS, convert
+from frcnn.model.engines.openvino.engine import _AsPixels, openvino_stage
+from frcnn.model.engines.openvino.library import ov
+from frcnn.model.engines.openvino.rewrites import slice_wide_layers
+from frcnn.model.engines.openvino.target import Target
 from frcnn.model.engines.openvino.winograd import Winograd, use_winograd
+from frcnn.model.errors import NonFiniteError
+from frcnn.model.imaging.transform import plan_resize
 from frcnn.model.networks.backbones.classic import vgg16, zf
 from frcnn.model.networks.backbones.resnet import ResNet
 from frcnn.model.networks.network import load_network
-from frcnn.model.ops.devices import CPU
+from frcnn.model.optimize.calibration import measuring_ranges
 from frcnn.model.spec import ResNetShape
+from frcnn.model.stopwatch import Stopwatch
 from frcnn.weights.loading import load_model
 from tests.support import CAT, rows_of
 
+FP32, INT8 = Target(describe(), "fp32", 1), Target(describe(), "int8", 1)
+ZEN_3 = {"avx2": True, "avx512_vnni": False}
+ICE_LAKE = {"avx2": True, "avx512_vnni": True}
+ZEN_4 = ICE_LAKE | {"avx512_bf16": True}
+
+
+def compiled(layers):
+    """A function that runs some layers in OpenVINO."""
+    stage = openvino_stage(_AsPixels(layers), {}, FP32)
+    return lambda x: stage(pixels=x)["pixels"]
+
 
 @pytest.mark.parametrize(
-    ("vnni", "bf16", "calibrated", "expected"),
+    ("capabilities", "cap", "calibrated", "plain", "vnni"),
     [
-        (True, True, True, "int8"),
-        (True, False, True, "int8"),
-        (True, True, False, "bf16"),
-        (True, False, False, "fp32"),
-        (False, False, True, "fp32"),
+        (ZEN_4, "", "int8", "bf16", True),
+        (ZEN_4, "AVX512_CORE_VNNI", "int8", "fp32", True),
+        (ZEN_4, "avx2", "int8", "fp32", False),
+        (ICE_LAKE, "", "int8", "fp32", True),
+        (ZEN_3, "", "int8", "fp32", False),
+        (ZEN_3, "SSE41", "fp32", "fp32", False),
+        ({"architecture": "arm64", "neon": True, "bf16": True}, "", "fp32", "fp32", False),
+        ({}, "", "fp32", "fp32", False),
     ],
 )
-def test_the_default_precision_follows_the_cpu(monkeypatch, vnni, bf16, calibrated, expected):
-    monkeypatch.setattr(choice, "has_fast_int8", lambda: vnni)
-    monkeypatch.setattr(choice, "has_bf16", lambda _: bf16)
-    assert choice.precisions(CPU, openvino=True, calibrated=calibrated)[0] == expected
+def test_the_precision_follows_the_cpu(monkeypatch, capabilities, cap, calibrated, plain, vnni):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", cap)
+    hardware = describe()
+    assert openvino.precisions(hardware, calibrated=True)[0] == calibrated
+    assert openvino.precisions(hardware, calibrated=False)[0] == plain
+    assert (hardware.vnni, hardware.cores >= 1) == (vnni, True)
+
+
+def test_on_a_gpu_every_precision_gets_the_cuda_engine():
+    gpu = Hardware(torch.device("cuda"), bf16=True)
+    offers = [(kind.name, kind.precisions(gpu, True)) for kind in choice.KINDS]
+    assert offers[:2] == [("cuda", ["fp16", "bf16", "fp32"]), ("openvino", [])]
 
 
 @pytest.mark.parametrize(
@@ -53,7 +83,8 @@ def test_what_was_asked_for_is_never_swapped(checkpoint, options, message):
 
 @pytest.fixture
 def half_by_default(monkeypatch):
-    monkeypatch.setattr(choice, "precisions", lambda *_, **__: ["bf16", "fp32"])
+    kind = pytorch.KIND._replace(precisions=lambda *_: ["bf16", "fp32"])
+    monkeypatch.setattr(choice, "KINDS", [kind])
 
 
 @pytest.mark.usefixtures("half_by_default")
@@ -61,7 +92,9 @@ def test_half_precision_keeps_boxes_in_float32(checkpoint):
     detector = frcnn.load(
         checkpoint, device="cpu", engine="torch", precision="bf16", short_side=192
     )
-    assert {x.dtype for x in detector.engine.trunk(torch.zeros(1, 3, 64, 64))} == {torch.float32}
+    noise, info = Image.effect_noise((64, 64), 64), plan_resize(64, 64, detector.spec.resize)
+    regions = detector.engine.classify(noise.convert("RGB"), info, Stopwatch())
+    assert {x.dtype for x in regions} == {torch.float32}
     rows = torch.tensor(rows_of(detector.detect(CAT, score_threshold=0.05)))
     assert len(rows)
     assert rows.isfinite().all()
@@ -77,13 +110,14 @@ def test_half_precision_that_loses_the_answers_is_not_chosen(state, tmp_path, ca
     assert "using fp32" in caplog.text
 
 
-needs_int8 = pytest.mark.skipif(not has_fast_int8(), reason="int8 is not offered on this CPU")
+needs_int8 = pytest.mark.skipif(not describe().int8, reason="int8 is not offered on this CPU")
 
 
 def kernels(module, ranges, precision="outputPrecisions"):
     """Each kernel that OpenVINO runs for a module in int8: its kind, and one of its precisions."""
-    compiled = ov.compile_model(convert(module, PIXELS, "int8", ranges), "CPU")
-    facts = [x.rt_info for x in compiled.get_runtime_model().get_ordered_ops()]
+    ranges = {f"layers.{name}": extremes for name, extremes in ranges.items()}
+    graph = ov.compile_model(convert(_AsPixels(module), PIXELS, INT8, ranges), "CPU")
+    facts = [x.rt_info for x in graph.get_runtime_model().get_ordered_ops()]
     return [(x["layerType"].value, x[precision].value) for x in facts]
 
 
@@ -116,22 +150,23 @@ def test_a_resnet_adds_its_shortcuts_in_integers():
 def test_openvino_pools_maps_of_odd_and_even_sizes_as_torch_does(backbone):
     torch.manual_seed(0)
     pool = next(x for x in backbone().modules() if isinstance(x, nn.MaxPool2d))
-    stage = openvino_stage(nn.Sequential(pool), {}, "fp32", 1)
+    stage = compiled(pool)
     for size in product(range(2, 8), repeat=2):
         x = torch.randn(1, 3, *size)
-        assert stage(x)[0].equal(pool(x))
+        assert stage(x).equal(pool(x))
 
 
 @needs_int8
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-def test_int8_finds_the_same_with_and_without_bfloat16(detector, monkeypatch, dtype):
+def test_int8_finds_the_same_with_and_without_bfloat16(monkeypatch, dtype):
     if dtype == torch.float16:
         older = {k: v for k, v in torch.cpu.get_capabilities().items() if "bf16" not in k}
         monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: older)
-        detector = frcnn.load(device="cpu")
-    elif not has_bf16(CPU):
+    elif not describe().bf16:
         pytest.skip("this CPU has no bfloat16")
-    assert detector.engine.trunk(torch.zeros(1, 3, 64, 64))[-1].dtype == dtype
+    detector = frcnn.load(device="cpu")
+    maps = detector.engine.chain.trunk(pixels=torch.zeros(1, 3, 64, 64))
+    assert maps["features_0"].dtype == dtype
     exact = frcnn.load(device="cpu", engine="torch").detect(CAT).detections[0]
     best = detector.detect(CAT).detections[0]
     assert best.label == exact.label == "cat"
@@ -159,18 +194,70 @@ def test_winograd_gives_a_convolution_s_values_at_odd_and_even_sizes(engine):
     )
     use_winograd(fast := copy.deepcopy(plain))
     assert [type(layer) for layer in fast] == [nn.Conv2d, Winograd, nn.ReLU, nn.Conv2d]
-    stage = openvino_stage(fast, {}, "fp32", 1) if engine == "openvino" else lambda x: [fast(x)]
+    stage = compiled(fast) if engine == "openvino" else fast
     for size in [*product([1, 2, 3, 8, 13], [1, 2, 7]), (2047, 2), (2048, 1)]:
         x = torch.randn(1, 3, *size)
-        torch.testing.assert_close(stage(x)[0], plain(x))
+        torch.testing.assert_close(stage(x), plain(x))
+
+
+@pytest.mark.parametrize(
+    "geometry",
+    [
+        {"padding": 0},
+        {"padding": (1, 0)},
+        {"padding": 2, "dilation": 2},
+        {"padding": 1, "dilation": 2},
+        {"padding": 1, "padding_mode": "reflect"},
+    ],
+)
+def test_winograd_leaves_other_geometries_alone(geometry):
+    layers = nn.Sequential(nn.Conv2d(256, 4, 3, **geometry))
+    use_winograd(layers)
+    assert type(layers[0]) is nn.Conv2d
+
+
+@needs_int8
+@pytest.mark.parametrize("low", [0, -1])
+@pytest.mark.parametrize(
+    ("channels", "kernel", "groups"),
+    [(3, 7, 1), (64, 1, 1), (64, 3, 1), (20, 3, 1), (128, 3, 32), (64, None, 1)],
+)
+def test_int8_never_saturates(channels, kernel, groups, low):
+    """The largest inputs meet large weights, in each place where a kernel could pair them."""
+    torch.manual_seed(0)
+    layer = nn.Conv2d(channels, 128, kernel, groups=groups) if kernel else nn.Linear(channels, 128)
+    rows = layer.requires_grad_(False).weight.zero_().view(128, channels // groups, -1)
+    for output in range(64):
+        rows[output, [output % rows.shape[1], (output + 1) % rows.shape[1]]] = 1
+    rows[64:80], rows[80:96, ::2], rows[96:112, 1::2], rows[112:] = 1, 1, 1, -1
+    shape = (1, channels, -1, -1) if kernel else (-1, channels)
+    x = torch.ones([9 if side < 0 else side for side in shape])
+    graph = convert(_AsPixels(layer), {"pixels": shape}, INT8, {"layers": (low, 1)})
+    actual = ov.compile_model(graph, "CPU", INT8.settings)(x.numpy())[0]
+    torch.testing.assert_close(torch.from_numpy(actual), layer(x), atol=0, rtol=0.03)
+
+
+@pytest.mark.parametrize("value", [torch.nan, torch.inf, -torch.inf])
+@pytest.mark.parametrize("output", ["objectness_0", "deltas_0", "features_0"])
+def test_outputs_that_are_not_finite_are_an_error_and_never_an_empty_list(stages, output, value):
+    def trunk(pixels):
+        outputs = stages.trunk(pixels)
+        outputs[output].fill_(value)
+        return outputs
+
+    engine = stages.detector.engine
+    engine.chain = replace(engine.chain, trunk=trunk)
+    with pytest.raises(NonFiniteError):
+        stages.detector.detect(CAT)
 
 
 def test_a_mobilenet_gives_the_same_in_two_parts(checkpoint):
     torch.manual_seed(0)
     trunk, pixels = load_network(load_model(checkpoint)).trunk, torch.randn(1, 3, 96, 128)
     expected = trunk(pixels)
-    middle = Front(trunk.backbone)(pixels)
-    assert middle.shape == (1, Front.channels, 24, 32)
+    front = trunk.backbone.detach_front()
+    middle = front.layers(pixels)
+    assert middle.shape == (1, front.channels, 24, 32)
     torch.testing.assert_close(trunk(middle), expected, atol=1e-3, rtol=1e-3)
 
 
@@ -188,17 +275,17 @@ def test_a_misspelt_keyword_is_an_error():
 
 FIRST_CALLS = """
 import sys, threading, torch
-from frcnn.model.engines.openvino.stage import OpenVinoStage
-from frcnn.model.engines.openvino.stage import ov
+from frcnn.model.engines.openvino.stage import OpenVinoStage, name_ports, ov
 
 x = ov.opset13.parameter([1, 2], ov.Type.f32)
-compiled = ov.Core().compile_model(ov.Model([ov.opset13.relu(x)], [x]), "CPU")
+name_ports(graph := ov.Model([ov.opset13.relu(x)], [x]), ["x"], ["y"])
+compiled = ov.Core().compile_model(graph, "CPU")
 stage, together, pixels = OpenVinoStage(compiled), threading.Barrier(8), torch.ones(1, 2)
 sys.setswitchinterval(1e-6)
 
 def call():
     together.wait()
-    sys.stdout.write(str(int(stage(pixels)[0].sum())))
+    sys.stdout.write(str(int(stage(x=pixels)["y"].sum())))
 
 for _ in range(8):
     threading.Thread(target=call).start()

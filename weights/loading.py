@@ -9,7 +9,8 @@ import torch
 from safetensors import safe_open
 
 from frcnn.model.detector import Detector
-from frcnn.model.engines.choice import Runtime, build_engine
+from frcnn.model.engines.choice import build_engine, device_for
+from frcnn.model.engines.runtime import Runtime
 from frcnn.model.errors import ModelError, explain
 from frcnn.model.model import Model
 from frcnn.model.networks.network import load_network
@@ -32,7 +33,7 @@ LABEL_PLACES = ("data.CLASSES", "CLASSES", "classes", "class_names", "hyper_para
 
 def load_detector(source: str | Path | None, overrides: Overrides, runtime: Runtime) -> Detector:
     """A model on its engine. Without `source`, the default for the device."""
-    if source is not None or runtime.target() == CPU:
+    if source is not None or device_for(runtime) == CPU:
         model = load_model(BUILT_IN if source is None else source, overrides)
     else:
         try:

@@ -1,1 +1,1 @@
-"""Engines run a network's two dense stages. Box arithmetic always stays in float32."""
+"""Engines run a model's chain on some hardware. Box arithmetic always stays in float32."""

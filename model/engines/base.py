@@ -1,81 +1,55 @@
-"""What the pipeline asks of an engine."""
+"""What a detector asks of an engine, and what an engine says about itself."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import torch
 from PIL import Image
 from torch import Tensor
 
+from frcnn.model.engines.hardware import Hardware
+from frcnn.model.engines.runtime import Precision, Runtime
+from frcnn.model.errors import NonFiniteError
 from frcnn.model.imaging.transform import ImInfo, to_input
-from frcnn.model.networks.network import Maps
-from frcnn.model.ops.boxes import GroupedNms, torchvision_nms
-from frcnn.model.pipeline.pooling import pool_regions
-from frcnn.model.pipeline.proposals import propose
-from frcnn.model.spec import Spec
+from frcnn.model.model import Model
+from frcnn.model.pipeline.chain import Chain, Regions
+from frcnn.model.pipeline.proposals import Frames
 from frcnn.model.stopwatch import Stopwatch
 
-Precision = Literal["fp32", "bf16", "fp16", "int8"]
-Stage = Callable[..., Sequence[Tensor]]
-"""Tensors in and out: float32, but for features, which may have 16 bits.
 
-The outputs last until the same thread calls it again.
-"""
-
-
-class Regions(NamedTuple):
-    """One image's R proposals and the box head's verdict on each, on the CPU."""
-
-    boxes: Tensor
-    """(R, 4), in input pixels."""
-    objectness: Tensor
-    logits: Tensor
-    deltas: Tensor
-    batch_size: int = 1
-
-
-@dataclass(frozen=True)
 class Engine:
-    """Runs the two dense stages of a `Network`."""
+    """Runs a chain on one image at a time, on the caller's thread. Threads may share one."""
 
-    name: str
-    device: torch.device
-    precision: Precision
-    trunk: Stage
-    head: Stage
-    spec: Spec
-    nms: GroupedNms = torchvision_nms
-    """For proposals."""
-    fused: Callable[[Tensor, ImInfo], Regions | None] | None = None
-    """Both stages and all between them, in one call. It may decline an image."""
+    workers = 2
+    """How many calling threads keep it busy."""
+
+    def __init__(self, name: str, device: torch.device, precision: Precision, chain: Chain):
+        self.name = name
+        self.device = device
+        self.precision = precision
+        self.chain = chain
 
     def classify(self, image: Image.Image, info: ImInfo, timed: Stopwatch) -> Regions:
         """Resize an RGB image, propose regions in it, and classify them."""
         with timed("resize"):
-            pixels, regions = to_input(image, info, self.spec, self.device), None
-        if self.fused:
-            with timed("fused"):
-                regions = self.fused(pixels, info)
-        regions = regions or self._classify_regions(pixels, info, timed)
-        timed.batch_size = regions.batch_size
-        return regions
+            pixels = to_input(image, info, self.chain.spec, self.device)
+        return self.classify_pixels(pixels, info, timed)
 
-    def _classify_regions(self, pixels: Tensor, info: ImInfo, timed: Stopwatch) -> Regions:
-        spec, engine = self.spec, self
-        with timed("trunk"):
-            maps = Maps.of(engine.trunk(pixels), spec.architecture)
-        with timed("proposals"):
-            boxes, objectness = propose(maps, info, spec, engine.nms)
-        logits = deltas = objectness  # With no proposals, all are empty.
-        if len(boxes):
-            with timed("pooling"):
-                pooled = pool_regions(maps, boxes, spec)
-            with timed("head"):
-                logits, deltas = engine.head(*pooled)
-        return Regions(boxes.cpu(), objectness.cpu(), logits.cpu(), deltas.cpu())
+    def classify_pixels(self, pixels: Tensor, info: ImInfo, timed: Stopwatch) -> Regions:
+        """Do the rest of `classify`, given the (1, 3, M, N) input."""
+        trace = self.chain.run(Frames.of([info], self.device), timed, pixels=pixels)
+        if not trace.finite():
+            raise NonFiniteError(f"the network gave NaN or infinity in {self.precision}")
+        return Regions(**{name: column[0].cpu() for name, column in trace.columns().items()})
 
-    @property
-    def workers(self) -> int:
-        """How many threads keep it busy."""
-        return 16 if self.fused else 2
+
+class EngineKind(NamedTuple):
+    """An engine that can be chosen."""
+
+    name: str
+    precisions: Callable[[Hardware, bool], Sequence[Precision]]
+    """Lists those that it runs on some hardware, its default first, or none if it cannot run there.
+
+    The flag says whether the model has been calibrated for int8.
+    """
+    build: Callable[[Model, Hardware, Precision, Runtime], Engine]

@@ -1,6 +1,8 @@
 """Start-up checks of a fast path against plain fp32 on the CPU, on small test patterns."""
 
 from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from PIL import Image
@@ -8,60 +10,80 @@ from torch import Tensor
 from torchvision.ops import box_iou
 
 from frcnn.model.engines.base import Engine
-from frcnn.model.engines.cuda.fused import Fused
+from frcnn.model.engines.pytorch import torch_chain
+from frcnn.model.errors import ModelError
 from frcnn.model.imaging.transform import ImInfo, plan_resize, to_input
 from frcnn.model.model import Model
-from frcnn.model.networks.network import Maps, load_network
+from frcnn.model.networks.network import load_network
 from frcnn.model.ops.devices import CPU
-from frcnn.model.pipeline.pooling import pool_regions
-from frcnn.model.pipeline.proposals import propose
+from frcnn.model.pipeline.chain import Chain, Regions, Trace
+from frcnn.model.pipeline.proposals import Frames, Proposed
 from frcnn.model.spec import Spec
 
 MAX_DRIFT = 0.05
 """The relative error in any dense output above which a fast path is not chosen."""
+LEADERS = 16
+"""How many of an image's best regions are compared."""
+MATCH_IOU, MIN_MATCHED = 0.6, 0.7
+"""Rounding reorders near ties, so only most of the best proposals need a like one."""
 
 
-@torch.no_grad()
-def drift(engine: Engine, model: Model) -> float:
-    """The worst relative error of an engine's two stages."""
-    spec, network = model.spec, load_network(model)
-    pixels, _ = _pattern(spec, left=-2)
-    expected = network.trunk(pixels)
-    regions = torch.tensor([[0.0, 0, 256, 192], [40, 30, 160, 170], [150, 60, 200, 120]])
-    pooled = pool_regions(Maps.of(expected, spec.architecture), regions, spec)
-    return _worst_error(
-        [*engine.trunk(pixels), *engine.head(*pooled)], [*expected, *network.head(*pooled)]
-    )
+class FailedCheckError(ModelError):
+    """An engine gave wrong answers at start-up."""
 
 
-@torch.no_grad()
-def check_fused(fused: Fused, model: Model, device: torch.device) -> None:
-    """Raise unless launching, recording and replaying all agree with fp32, alone and batched."""
-    spec, network = model.spec, load_network(model)
-    patterns = [_pattern(spec, left) for left in (-2, -1.2)]
-    all_maps = [Maps.of(network.trunk(pixels), spec.architecture) for pixels, _ in patterns]
-    leaders = [
-        propose(x, info, spec)[0][:16] for x, (_, info) in zip(all_maps, patterns, strict=True)
-    ]
-    for batch in ([0], [0], [1], [0, 1], [0, 1], [1, 0]):
-        answers = fused.run([(patterns[i][0].to(device), patterns[i][1]) for i in batch])
-        for index, regions in zip(batch, answers, strict=True):
-            if regions is None:
-                raise ArithmeticError("its NMS did not settle")
-            best = leaders[index]
-            if len(best) and not (box_iou(best, regions.boxes) > 0.6).any(1).float().mean() > 0.7:
-                raise ArithmeticError("its proposals differ from fp32's")
-            if len(boxes := regions.boxes[:16]):
-                exact = network.head(*pool_regions(all_maps[index], boxes, spec))
-                error = _worst_error([regions.logits[:16], regions.deltas[:16]], exact)
-                if not error < MAX_DRIFT:
-                    raise ArithmeticError(f"its scores are {error:.0%} off fp32's")
+class Pattern(NamedTuple):
+    """A small test input."""
+
+    pixels: Tensor
+    info: ImInfo
 
 
-def _pattern(spec: Spec, left: float) -> tuple[Tensor, ImInfo]:
+def make_pattern(spec: Spec, left: float = -2) -> Pattern:
+    """Draw the Mandelbrot set, from `left` on its real axis."""
     image = Image.effect_mandelbrot((256, 192), (left, -1.2, 1, 1.2), 30).convert("RGB")
     info = plan_resize(192, 256, spec.resize.at(192))
-    return to_input(image, info, spec), info
+    return Pattern(to_input(image, info, spec), info)
+
+
+def drift(engine: Engine, model: Model) -> float:
+    """Measure the worst relative error among the outputs of an engine's two dense stages."""
+    pattern = make_pattern(model.spec)
+    boxes = torch.tensor([[0.0, 0, 256, 192], [40, 30, 160, 170], [150, 60, 200, 120]])
+    ours = _on_boxes(engine.chain, pattern, boxes.to(engine.device))
+    exact = _on_boxes(torch_chain(load_network(model)), pattern, boxes)
+    return _worst_error(_dense_outputs(ours), _dense_outputs(exact))
+
+
+def difference(regions: Regions, pattern: Pattern, exact: Chain) -> str | None:
+    """Say how an answer for `pattern` differs from that of the `exact` chain, if it does."""
+    expected = exact.run(Frames.of([pattern.info]), pixels=pattern.pixels)
+    best = expected.proposed.boxes[0, :LEADERS]
+    matched = (box_iou(best, regions.boxes) > MATCH_IOU).any(1)
+    if matched.sum() < MIN_MATCHED * len(best):
+        return "its proposals differ from fp32's"
+    if not len(regions.boxes):
+        return None
+    verdicts = _on_boxes(exact, pattern, regions.boxes[:LEADERS]).verdicts
+    error = _worst_error(
+        [regions.logits[:LEADERS], regions.deltas[:LEADERS]],
+        [verdicts["logits"], verdicts["deltas"]],
+    )
+    return None if error < MAX_DRIFT else f"its scores are {error:.0%} off fp32's"
+
+
+def _on_boxes(chain: Chain, pattern: Pattern, boxes: Tensor) -> Trace:
+    """Run a chain with (R, 4) given boxes in place of its own proposals."""
+    given = Proposed(boxes[None], boxes.new_ones(1, len(boxes)))
+    chain = replace(chain, propose=lambda *_: given)
+    return chain.run(Frames.of([pattern.info]), pixels=pattern.pixels)
+
+
+def _dense_outputs(trace: Trace) -> list[Tensor]:
+    outputs = [trace.verdicts["logits"], trace.verdicts["deltas"]]
+    for rpn in trace.maps.rpn:
+        outputs += [rpn.objectness, rpn.deltas]
+    return outputs + [values for values, _ in (*trace.maps.features, *trace.maps.context)]
 
 
 def _worst_error(outputs: Iterable[Tensor], expected: Iterable[Tensor]) -> float:

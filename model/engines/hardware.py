@@ -1,44 +1,76 @@
-"""What this machine can do."""
+"""One description of what a device can do. Engines and training choose by it alone."""
+
+import os
+from dataclasses import dataclass
 
 import joblib
 import torch
 
-from frcnn.model.errors import ModelError
+from frcnn.model.ops.devices import CPU
+
+VNNI = frozenset({"avx_vnni", "avx512_vnni"})
+BF16 = frozenset({"avx512_bf16"})
+AMX = frozenset({"amx_int8", "amx_bf16"})
+HIDDEN_BY_CAP = {
+    "SSE41": VNNI | BF16 | AMX | {"avx2"},
+    "AVX": VNNI | BF16 | AMX | {"avx2"},
+    "AVX2": VNNI | BF16 | AMX,
+    "AVX2_VNNI": BF16 | AMX | {"avx512_vnni"},
+    "AVX2_VNNI_2": BF16 | AMX | {"avx512_vnni"},
+    "AVX512_CORE": VNNI | BF16 | AMX,
+    "AVX512_CORE_VNNI": BF16 | AMX,
+    "AVX512_CORE_BF16": AMX,
+    "AVX512_CORE_FP16": AMX,
+}
+"""The features that OpenVINO's kernels may not use, for each value of `ONEDNN_MAX_CPU_ISA`."""
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """A device and the CPU cores beside it. The defaults describe a CPU with no fast path."""
+
+    device: torch.device = CPU
+    cores: int = 1
+    int8: bool = False
+    """Whether the CPU multiplies 8-bit integers in vectors. On Arm that is not known to pay."""
+    vnni: bool = False
+    """Whether those products add up in 32 bits. Without VNNI, pairs of them saturate at 16."""
+    bf16: bool = False
+    """Whether bfloat16 is native. Emulated, it is many times slower than fp32."""
+    amx: bool = False
+    """Whether the CPU multiplies bfloat16 in Intel's matrix units."""
+
+    @property
+    def is_gpu(self) -> bool:
+        """Whether the device is an NVIDIA GPU."""
+        return self.device.type == "cuda"
+
+
+def describe(device: torch.device = CPU) -> Hardware:
+    """Find out what a device of this machine can do."""
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+        return Hardware(device, cores(), bf16=bf16)
+    features = cpu_features()
+    return Hardware(
+        cores=cores(),
+        int8="avx2" in features,
+        vnni=bool(features & VNNI),
+        bf16=bool(features & {"avx512_bf16", "amx_bf16"}),
+        amx="amx_bf16" in features,
+    )
+
+
+def cpu_features() -> set[str]:
+    """Name the CPU's instruction sets, less any that the environment hides from the kernels."""
+    features = {name for name, has in torch.cpu.get_capabilities().items() if has is True}
+    cap = os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA", "")
+    return features - HIDDEN_BY_CAP.get(cap.upper(), frozenset())
 
 
 def cores() -> int:
-    """The physical cores that this process may use, within its affinity and container quota."""
-    return int(min(joblib.cpu_count(), torch.cpu.get_capabilities()["num_physical_cores"]))
-
-
-def has_bf16(device: torch.device) -> bool:
-    """Whether bfloat16 is native, not emulated."""
-    if device.type == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return _cpu_has("avx512_bf16", "amx_bf16")
-
-
-def has_amx() -> bool:
-    """Whether the CPU multiplies bfloat16 in Intel's matrix units."""
-    return _cpu_has("amx_bf16")
-
-
-def has_fast_int8() -> bool:
-    """Without VNNI, x86's int8 products can saturate; on Arm, int8 may be no faster."""
-    return _cpu_has("avx512_vnni", "avx_vnni", "amx_int8")
-
-
-def find_device(name: str) -> torch.device:
-    """`cpu`, `cuda`, `cuda:N`, or `auto` for a GPU where there is one."""
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    available = ["cpu", "cuda", *gpus] if torch.cuda.is_available() else ["cpu"]
-    if name == "auto":
-        return torch.device("cuda" if "cuda" in available else "cpu")
-    if name not in available:
-        raise ModelError(f"there is no device {name!r} here; try {' or '.join(available)}")
-    return torch.device(name)
-
-
-def _cpu_has(*features: str) -> bool:
-    capabilities = torch.cpu.get_capabilities()
-    return any(capabilities.get(feature) for feature in features)
+    """Count the physical cores that this process may use, within its affinity and its quota."""
+    allowed = int(joblib.cpu_count())
+    physical = torch.cpu.get_capabilities().get("num_physical_cores")
+    return min(allowed, physical or allowed)

@@ -12,6 +12,9 @@ from torch.nn import functional
 from frcnn.model.ops.devices import CPU, constant, upload
 from frcnn.model.spec import Resize, Spec
 
+STRIP_ROWS = 1024
+"""The rows that are turned into floats at a time, so that a huge image never is as a whole."""
+
 
 @dataclass(frozen=True)
 class ImInfo:
@@ -86,11 +89,18 @@ def _bilinear(
     planes: Tensor, size: tuple[int, int] | None = None, scale: float | None = None
 ) -> Tensor:
     """(3, H, W) pixels to floats, at a size or by a scale."""
-    planes = planes.to(torch.float32, memory_format=torch.contiguous_format)
     if not planes.is_cpu:
-        return functional.interpolate(planes[None], size, scale, "bilinear")[0]
+        return functional.interpolate(_floats(planes)[None], size, scale, "bilinear")[0]
     # One axis at a time. torch vectorises over channels, so the columns then pose as those.
-    wide = functional.interpolate(planes, size and size[1], scale, "linear")
+    strips = [
+        functional.interpolate(_floats(rows), size and size[1], scale, "linear")
+        for rows in planes.split(STRIP_ROWS, 1)  # type: ignore[no-untyped-call]
+    ]
+    wide = torch.cat(strips, 1) if len(strips) > 1 else strips[0]
     columns = wide[:, :, None].permute(0, 3, 1, 2)
     tall = functional.interpolate(columns, size and (size[0], 1), scale and (scale, 1), "bilinear")
     return tall.permute(0, 2, 3, 1)[:, :, 0]
+
+
+def _floats(planes: Tensor) -> Tensor:
+    return planes.to(torch.float32, memory_format=torch.contiguous_format)

@@ -24,16 +24,3 @@ class Pyramid(nn.Module):
             merged[level] = merged[level] + above
         levels = [output(x) for output, x in zip(self.outputs, merged, strict=True)]
         return [*levels, functional.max_pool2d(levels[-1], 1, stride=2)]
-
-
-class MixingPyramid(Pyramid):
-    """A pyramid that first passes the top map through two wider, non-linear layers."""
-
-    def __init__(self, inputs: Sequence[int], channels: int, width: int = 256):
-        super().__init__([*inputs[:-1], width], channels)
-        self.mix = nn.Sequential(
-            conv(inputs[-1], width, 1), nn.ReLU(), conv(width, width, 3), nn.ReLU()
-        )
-
-    def forward(self, maps: list[Tensor]) -> list[Tensor]:
-        return super().forward([*maps[:-1], self.mix(maps[-1])])

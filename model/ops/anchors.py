@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from frcnn.model.ops.devices import CPU
-from frcnn.model.spec import Anchors, Spec
+from frcnn.model.spec import Anchors
 
 
 @cache
@@ -29,13 +29,19 @@ def base_anchors(anchors: Anchors, level: int, stride: int, device: torch.device
 
 
 def anchors_at(
-    indices: Tensor, spec: Spec, level: int, map_size: tuple[int, int], padded_size: tuple[int, int]
+    indices: Tensor,
+    anchors: Anchors,
+    level: int,
+    stride: int,
+    map_size: tuple[int, int],
+    padded_size: tuple[int, int],
 ) -> Tensor:
-    """The (R, 4) anchors at R flat `indices` into an (H, W, A) map. No others are built."""
-    stride_y = stride_x = stride = spec.architecture.strides[level]
-    if spec.anchors.style == "torchvision":  # 800 pixels over 13 cells is 61, not 64.
+    """Give the (…, 4) anchors at flat `indices` into an (H, W, A) map. No others are built."""
+    stride_y = stride_x = stride
+    if anchors.style == "torchvision":  # 800 pixels over 13 cells is 61, not 64.
         stride_y, stride_x = padded_size[0] // map_size[0], padded_size[1] // map_size[1]
-    base = base_anchors(spec.anchors, level, stride, indices.device)
+    base = base_anchors(anchors, level, stride, indices.device)
     cells = indices // len(base)
-    x, y = cells % map_size[1] * stride_x, cells // map_size[1] * stride_y
-    return base[indices % len(base)] + torch.stack([x, y, x, y], 1)
+    x = cells % map_size[1] * stride_x
+    y = cells // map_size[1] * stride_y
+    return base[indices % len(base)] + torch.stack([x, y, x, y], -1)

@@ -9,9 +9,11 @@ CPU = torch.device("cpu")
 
 
 @cache
-def constant(values: tuple[float, ...], device: torch.device) -> Tensor:
-    """A spec's numbers as a tensor that is made once. Do not write to it."""
-    return torch.tensor(values, dtype=torch.float32, device=device)
+def constant(
+    values: tuple[float, ...], device: torch.device, dtype: torch.dtype = torch.float32
+) -> Tensor:
+    """Give a few numbers as a tensor that is made once and kept for good. Do not write to it."""
+    return torch.tensor(values, dtype=dtype, device=device)
 
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:

@@ -9,8 +9,9 @@ from pathlib import Path
 from tqdm import tqdm
 
 from frcnn.model.detector import Detector
-from frcnn.model.engines.choice import Runtime, build_engine
-from frcnn.model.engines.hardware import has_fast_int8
+from frcnn.model.engines.choice import build_engine
+from frcnn.model.engines.hardware import describe
+from frcnn.model.engines.runtime import Runtime
 from frcnn.model.errors import DataError, ModelError, naming
 from frcnn.model.imaging.decoding import read_picture
 from frcnn.model.model import Model
@@ -42,8 +43,8 @@ class Report:
 
 def optimize(model: Model, images: Sequence[Path]) -> tuple[Model, Report]:
     """Half of a random sample of `images` calibrates the model, and the other half judges it."""
-    if not has_fast_int8():
-        raise ModelError("this CPU has no VNNI, so it cannot check an int8 model")
+    if not describe().int8:
+        raise ModelError("this CPU has no AVX2, so it cannot check an int8 model")
     if len(images) < MIN_IMAGES:
         raise DataError(f"at least {MIN_IMAGES} images are needed, and there are {len(images)}")
     sample = random.Random(0).sample(images, min(len(images), MAX_IMAGES))
@@ -52,11 +53,11 @@ def optimize(model: Model, images: Sequence[Path]) -> tuple[Model, Report]:
             read_picture(path, model.spec.resize)
     seen, held_out = sample[::2], sample[1::2]
     model = calibrate(model, tqdm(seen, "Calibrating", unit="image"))
-    (exact, fp32_seconds), (fast, int8_seconds) = (
-        _run(model, Runtime(engine="openvino", precision=precision), held_out)
-        for precision in ("fp32", "int8")
-    )
-    matched, total = map(sum, zip(*map(count_agreement, exact, fast), strict=True))
+    exact, fp32_seconds = _run(model, Runtime(engine="openvino", precision="fp32"), held_out)
+    fast, int8_seconds = _run(model, Runtime(engine="openvino", precision="int8"), held_out)
+    counts = [count_agreement(left, right) for left, right in zip(exact, fast, strict=True)]
+    matched = sum(count for count, _ in counts)
+    total = sum(count for _, count in counts)
     if total < MIN_BOXES:
         raise DataError("the model finds too little in these images to judge int8 by")
     return model, Report(len(held_out), matched / total, fp32_seconds, int8_seconds)

@@ -1,62 +1,120 @@
 """What the box head reads: fixed-size features for each region, from the maps that suit it."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
+from torchvision import ops
 
 from frcnn.model.networks.lite.refiner import GRID, MARGIN
-from frcnn.model.networks.network import Maps
+from frcnn.model.networks.maps import FeatureMap, Maps
 from frcnn.model.ops.boxes import sizes
-from frcnn.model.ops.roi import pool
+from frcnn.model.ops.devices import constant
+from frcnn.model.ops.roi_align import roi_align, roi_align_levels
+from frcnn.model.ops.roi_pool import roi_pool
 from frcnn.model.spec import Pooling, Spec
 
 CONTEXT_POOLING = Pooling(size=1, samples=3)
 PATCH_POOLING = Pooling(size=GRID, samples=1)
+CANONICAL_SIDE, CANONICAL_LOG_STRIDE = 224, 4
+"""A 224-pixel box reads the map at stride 16, and one twice as large reads that at stride 32."""
+
+Pooler = Callable[[Sequence[FeatureMap], Tensor, Pooling], Tensor]
+"""Pools (B × R, S, S, C) for (B, R, 4) boxes in input pixels, each from the map that suits it."""
 
 
-def pool_regions(maps: Maps, input_boxes: Tensor, spec: Spec, masked: bool = False) -> list[Tensor]:
-    """All the box head's inputs."""
-    inputs = pool_features(maps, input_boxes, spec, masked)
-    return [*inputs, pool_patches(maps, input_boxes, spec)] if spec.architecture.refiner else inputs
+def pool_level_by_level(
+    maps: Sequence[FeatureMap], input_boxes: Tensor, pooling: Pooling
+) -> Tensor:
+    """The `Pooler` for a batch of one image. It sorts the regions by level, and copies no map."""
+    (boxes,) = input_boxes
+    if len(maps) == 1:
+        return _pool_one_map(maps[0].values, boxes / maps[0].stride, pooling)
+    levels = pyramid_levels(boxes, maps)
+    finest = maps[0].values
+    pooled = finest.new_empty(len(boxes), pooling.size, pooling.size, finest.shape[3])
+    for level, (values, stride) in enumerate(maps):
+        members = (levels == level).nonzero()[:, 0]
+        if len(members) == len(boxes):
+            return _pool_one_map(values, boxes / stride, pooling)
+        if len(members):
+            pooled.index_copy_(0, members, _pool_one_map(values, boxes[members] / stride, pooling))
+    return pooled
 
 
-def pool_patches(maps: Maps, input_boxes: Tensor, spec: Spec) -> Tensor:
-    """The refiner's view of each region and its surroundings."""
-    margins = MARGIN * sizes(input_boxes)
-    patches = input_boxes + torch.cat([-margins, margins], 1)
-    return pool(maps.features[0], patches / spec.architecture.strides[0], PATCH_POOLING)
+def pool_fixed(maps: Sequence[FeatureMap], input_boxes: Tensor, pooling: Pooling) -> Tensor:
+    """The `Pooler` in which no shape depends on the data."""
+    levels = pyramid_levels(input_boxes, maps)
+    strides = constant(tuple(stride for _, stride in maps), input_boxes.device)
+    cell_boxes = input_boxes / strides[levels][..., None]
+    if pooling.method == "align" and pooling.samples:
+        return roi_align_levels([values for values, _ in maps], cell_boxes, levels, pooling)
+
+    # Here the cells that a bin reads depend on its size, which needs torchvision's kernels. They
+    # take one map, so on the other maps a region is shrunk to a point, which reads next to nothing.
+    pooled = None
+    for level, (values, _) in enumerate(maps):
+        own = (levels == level)[..., None]
+        part = _pool_by_torchvision(values, cell_boxes * own, pooling)
+        pooled = part if pooled is None else part.where(own.view(-1, 1, 1, 1), pooled)
+    assert pooled is not None
+    return pooled
+
+
+def pool_regions(
+    maps: Maps, input_boxes: Tensor, spec: Spec, pooler: Pooler = pool_level_by_level
+) -> dict[str, Tensor]:
+    """Give all the box head's inputs for (B, R, 4) boxes."""
+    inputs = pool_features(maps, input_boxes, spec, pooler)
+    if spec.architecture.refiner:
+        inputs["patch"] = pool_patches(maps, input_boxes, pooler)
+    return inputs
 
 
 def pool_features(
-    maps: Maps, input_boxes: Tensor, spec: Spec, masked: bool = False
-) -> list[Tensor]:
-    """(R, S, S, C) from the features, then (R, C) from any context maps.
-
-    With `masked`, no shape depends on the data: every map pools every region, shrunk to a point
-    where it belongs to another map.
-    """
-    strides = spec.architecture.pooled_strides
-    size, channels = spec.pooling.size, maps.features[0].shape[2]
-    levels = pyramid_levels(input_boxes, strides)
-    pooled = maps.features[0].new_empty(len(input_boxes), size, size, channels)
-    for level, (feature, stride) in enumerate(zip(maps.features, strides, strict=True)):
-        if masked:
-            own = (levels == level)[:, None]
-            part = pool(feature, input_boxes * own / stride, spec.pooling)
-            pooled = part.where(own[:, None, None], pooled)
-        elif len(members := (levels == level).nonzero()[:, 0]):
-            part = pool(feature, input_boxes[members] / stride, spec.pooling)
-            pooled = part if len(part) == len(pooled) else pooled.index_copy_(0, members, part)
-    means = [
-        pool(feature, input_boxes / stride, CONTEXT_POOLING).flatten(1)
-        for feature, stride in zip(maps.context, spec.architecture.context_strides, strict=True)
-    ]
-    return [pooled, torch.cat(means, 1)] if means else [pooled]
+    maps: Maps, input_boxes: Tensor, spec: Spec, pooler: Pooler = pool_level_by_level
+) -> dict[str, Tensor]:
+    """Give (B × R, S, S, C) `pooled` features and, from any context maps, (B × R, C) `context`."""
+    inputs = {"pooled": pooler(maps.features, input_boxes, spec.pooling)}
+    if maps.context:
+        means = [pooler([x], input_boxes, CONTEXT_POOLING).flatten(1) for x in maps.context]
+        inputs["context"] = torch.cat(means, 1)
+    return inputs
 
 
-def pyramid_levels(input_boxes: Tensor, strides: Sequence[int]) -> Tensor:
-    """(R,) indices into `strides`: a 224-pixel box reads stride 16, one twice as large 32."""
-    log_stride = (4 + (sizes(input_boxes).prod(1).sqrt() / 224).log2() + 1e-6).floor()
-    finest, coarsest = (stride.bit_length() - 1 for stride in (strides[0], strides[-1]))
-    return log_stride.clamp(finest, coarsest).long() - finest
+def pool_patches(maps: Maps, input_boxes: Tensor, pooler: Pooler = pool_level_by_level) -> Tensor:
+    """Give the refiner's view of each region and its surroundings, from the finest map."""
+    margins = MARGIN * sizes(input_boxes)
+    patches = input_boxes + torch.cat([-margins, margins], 2)
+    return pooler(maps.features[:1], patches, PATCH_POOLING)
+
+
+def pyramid_levels(input_boxes: Tensor, maps: Sequence[FeatureMap]) -> Tensor:
+    """Give each of (…, 4) boxes the index of the map that suits its size."""
+    sides = sizes(input_boxes).prod(-1).sqrt()
+    log_strides = (CANONICAL_LOG_STRIDE + (sides / CANONICAL_SIDE).log2() + 1e-6).floor()
+    finest = round(math.log2(maps[0].stride))
+    coarsest = round(math.log2(maps[-1].stride))
+    return log_strides.nan_to_num().clamp(finest, coarsest).long() - finest
+
+
+def _pool_one_map(values: Tensor, cell_boxes: Tensor, pooling: Pooling) -> Tensor:
+    """Pool (R, S, S, C) from a (1, H, W, C) map, with the fastest kernel that applies."""
+    if values.is_cpu and pooling.method == "align":
+        return roi_align(values[0], cell_boxes, pooling)
+    if values.is_cpu and not values.requires_grad:
+        return roi_pool(values[0], cell_boxes, pooling.size)
+    return _pool_by_torchvision(values, cell_boxes[None], pooling)
+
+
+def _pool_by_torchvision(values: Tensor, cell_boxes: Tensor, pooling: Pooling) -> Tensor:
+    """Its kernels need the map in the boxes' type, and boxes need float32."""
+    planes = values.permute(0, 3, 1, 2).float()
+    arguments = (planes, list(cell_boxes), pooling.size)
+    pooled: Tensor
+    if pooling.method == "max":
+        pooled = ops.roi_pool(*arguments)
+    else:
+        pooled = ops.roi_align(*arguments, sampling_ratio=pooling.samples, aligned=pooling.aligned)
+    return pooled.permute(0, 2, 3, 1)

@@ -7,12 +7,17 @@ import torch
 from torch import Tensor
 from torchvision.ops import box_iou
 
-from frcnn.model.engines.base import Regions
 from frcnn.model.imaging.transform import ImInfo
 from frcnn.model.ops import boxes as box_ops
+from frcnn.model.ops.nms import nms
+from frcnn.model.pipeline.chain import Regions
 from frcnn.model.spec import Spec
 
 MIN_SIZE = 0.01
+VOTER_IOU = 0.5
+"""The boxes that overlap a detection by this much have a vote on where it lies."""
+VOTE_SHARPNESS = 4
+"""A vote counts by this power of its score, so that the surest few boxes decide."""
 
 
 class Selection(NamedTuple):
@@ -43,9 +48,7 @@ class Found(NamedTuple):
 
     def suppress(self, selection: Selection, spec: Spec) -> "Found":
         """What survives NMS within each class, best first."""
-        return self.take(
-            box_ops.nms(*self, selection.iou_threshold, selection.limit, spec.inclusive_boxes)
-        )
+        return self.take(nms(*self, selection.iou_threshold, selection.limit, spec.inclusive_boxes))
 
 
 def select_detections(regions: Regions, info: ImInfo, spec: Spec, selection: Selection) -> Found:
@@ -55,7 +58,8 @@ def select_detections(regions: Regions, info: ImInfo, spec: Spec, selection: Sel
     families it makes no difference.
     """
     inclusive, rules = spec.inclusive_boxes, spec.postprocess
-    scores, proposals = regions.logits.softmax(1)[:, 1:], info.to_image(regions.boxes)
+    scores = regions.logits.softmax(1)[:, 1:]
+    proposals = info.to_image(regions.boxes)
     deltas = torch.unflatten(regions.deltas, 1, (-1, 4))
 
     def moved(rows: Tensor | slice, slots: Tensor | int) -> Tensor:
@@ -80,6 +84,7 @@ def _vote(boxes: Tensor, scores: Tensor) -> Tensor:
     NMS picks one of several near ties, and a little noise can make it pick another. The mean
     hardly moves (Gidaris and Komodakis, 2015).
     """
-    near, weights = (box_iou(boxes, boxes) >= 0.5).double(), scores.double() ** 4
+    near = (box_iou(boxes, boxes) >= VOTER_IOU).double()
+    weights = scores.double() ** VOTE_SHARPNESS
     sums = torch.einsum("nr,rkc->nkc", near, weights[..., None] * boxes[:, None])
     return sums.div((near @ weights)[..., None]).float()

@@ -6,8 +6,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from frcnn.model.engines.openvino.quantize import measuring_ranges
 from frcnn.model.model import Model
+from frcnn.model.optimize.calibration import measuring_ranges
 from frcnn.model.spec import Anchors, Architecture, Category, Pooling, Proposals, Resize, Spec
 from frcnn.model.training.recipes import random_network, recipe_for
 

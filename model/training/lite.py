@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 import torch
 from torch import Tensor, nn
 
-from frcnn.model.engines.openvino.quantize import measuring_ranges
 from frcnn.model.model import Model
 from frcnn.model.networks.lite.detr import WhitenedDetr
+from frcnn.model.optimize.calibration import measuring_ranges
 from frcnn.model.spec import Anchors, Architecture, Category, Postprocess, Proposals, Resize, Spec
 from frcnn.model.training.recipes import random_network
 

@@ -9,38 +9,41 @@ from torch import Tensor
 from torch.nn import functional
 from torchvision.ops import box_iou, generalized_box_iou_loss
 
-from frcnn.model.networks.heads import BoxHead
-from frcnn.model.networks.network import Maps
-from frcnn.model.ops.anchors import anchors_at
+from frcnn.model.networks.box_head import BoxHead
+from frcnn.model.networks.maps import Maps
 from frcnn.model.ops.boxes import decode, encode
-from frcnn.model.pipeline.pooling import pool_features, pool_patches
+from frcnn.model.pipeline.chain import Trace
+from frcnn.model.pipeline.pooling import pool_patches
+from frcnn.model.pipeline.proposals import Frames, level_anchors
 from frcnn.model.spec import DeltaWeights, Spec
 from frcnn.model.training.recipes import recipe_for
-from frcnn.model.training.targets import NEGATIVE, inside_any, match_anchors, sample_regions
+from frcnn.model.training.targets import NEGATIVE, inside_any, match_anchors
 from frcnn.model.training.teacher import Advice
 from frcnn.model.training.views import View
 
 MIN_POSITIVES = 24
 """A floor under the divisor of each loss, so that an image with one object does not dominate."""
+REGIONS_PER_UNIT = 64
+"""The class loss is summed over the regions, and divided by half their usual number."""
 REFINED = 32
+"""How many of the regions the refiner learns from."""
+MIN_CHANCE = 0.02
+"""Added to each region's score when those are drawn, so that plain background is drawn too."""
+WORTHLESS_IOU, PERFECT_IOU = 0.35, 0.85
+"""A region's class target rises from 0 to 1 as its moved box's IoU goes between these."""
+GIOU_WEIGHT, L1_WEIGHT = 1.5, 0.5
+DISTILLATION_WEIGHT, TEMPERATURE = 1 / 32, 3
 
 
-def rpn_loss(maps: Maps, view: View, spec: Spec) -> Tensor:
-    """Quality focal loss (Li et al., 2020) over every labelled anchor, plus the box loss."""
-    anchors = torch.cat(
-        [
-            anchors_at(
-                torch.arange(x.numel(), device=x.device),
-                spec,
-                level,
-                (x.shape[0], x.shape[1]),
-                view.info.padded_size,
-            )
-            for level, x in enumerate(maps.objectness)
-        ]
-    )
-    logits = torch.cat([x.flatten() for x in maps.objectness])
-    deltas = torch.cat([x.reshape(-1, 4) for x in maps.deltas])
+def rpn_loss(maps: Maps, frames: Frames, view: View, spec: Spec) -> Tensor:
+    """Give the quality focal loss (Li et al., 2020) of the labelled anchors, plus the box loss."""
+    levels = []
+    for level, rpn in enumerate(maps.rpn):
+        everywhere = torch.arange(rpn.objectness.numel(), device=rpn.objectness.device)
+        levels.append(level_anchors(everywhere, level, rpn, frames, spec))
+    anchors = torch.cat(levels)
+    logits = torch.cat([rpn.objectness.flatten() for rpn in maps.rpn])
+    deltas = torch.cat([rpn.deltas.reshape(-1, 4) for rpn in maps.rpn])
     matches = match_anchors(anchors, view.boxes, *recipe_for(spec).anchor_ious)
     positive = matches >= 0
     box_loss, iou = _box_loss(
@@ -57,26 +60,34 @@ def rpn_loss(maps: Maps, view: View, spec: Spec) -> Tensor:
 
 
 def head_loss(
-    head: BoxHead, maps: Maps, proposals: Tensor, view: View, spec: Spec, advice: Advice | None
+    head: BoxHead, trace: Trace, matches: Tensor, view: View, spec: Spec, advice: Advice | None
 ) -> Tensor:
-    """The loss of the first guess at sampled regions, and of the refiner on the likelier ones."""
-    regions, matches = sample_regions(proposals, view.boxes, view.crowds)
-    hidden, *guess = head.first_guess(*pool_features(maps, regions, spec))
-    logits, deltas = (x.float() for x in guess)
+    """Give the loss of the first guess at every region, and of the refiner at the likelier ones.
+
+    The positive regions come first, and `matches` holds the true box of each.
+    """
+    (regions,) = trace.proposed.boxes
+    if not len(regions):
+        return torch.zeros((), device=regions.device)
+    logits, deltas = trace.verdicts["logits"].float(), trace.verdicts["deltas"].float()
     loss = _region_loss(logits, deltas, regions, matches, view, spec)
     if advice:
-        loss = loss + _distillation(logits[:, 1:], regions, advice) / 32
-    if head.refiner and len(regions):
-        # Picking by score, not by label, shows it the false alarms that it will meet in service.
-        chances = 1.02 - logits.detach().softmax(1)[:, 0]
-        rows = chances.multinomial(min(REFINED, len(regions))).sort().values
-        patches = pool_patches(maps, regions[rows], spec)
-        logits, deltas = head.refiner(
-            patches, hidden[rows], logits[rows].detach(), deltas[rows].detach()
-        )
-        matches = matches[rows[rows < len(matches)]]
-        loss = loss + _region_loss(logits, deltas, regions[rows], matches, view, spec)
-    return loss
+        loss = loss + DISTILLATION_WEIGHT * _distillation(logits[:, 1:], regions, advice)
+    if not head.refiner:
+        return loss
+
+    # Drawing by score, not by label, shows it the false alarms that it will meet in service.
+    chances = 1 - logits.detach().softmax(1)[:, 0] + MIN_CHANCE
+    rows = chances.multinomial(min(REFINED, len(regions))).sort().values
+    refined = head.refiner(
+        pool_patches(trace.maps, regions[None, rows]),
+        trace.verdicts["hidden"][rows],
+        logits[rows].detach(),
+        deltas[rows].detach(),
+    )
+    matches = matches[rows[rows < len(matches)]]
+    logits, deltas = refined["logits"], refined["deltas"]
+    return loss + _region_loss(logits, deltas, regions[rows], matches, view, spec)
 
 
 def _region_loss(
@@ -92,10 +103,12 @@ def _region_loss(
         spec.postprocess.delta_weights,
     )
     targets = torch.zeros_like(logits)
-    targets[positives, 1 + slots] = ((iou - 0.35) / 0.5).clamp(0, 1)
+    targets[positives, 1 + slots] = ((iou - WORTHLESS_IOU) / (PERFECT_IOU - WORTHLESS_IOU)).clamp(
+        0, 1
+    )
     targets[:, 0] = 1 - targets.sum(1)
     entropy = functional.cross_entropy(logits, targets, reduction="sum")
-    return entropy / 64 + box_loss / max(len(iou), MIN_POSITIVES)
+    return entropy / REGIONS_PER_UNIT + box_loss / max(len(iou), MIN_POSITIVES)
 
 
 def _distillation(logits: Tensor, regions: Tensor, advice: Advice) -> Tensor:
@@ -105,7 +118,9 @@ def _distillation(logits: Tensor, regions: Tensor, advice: Advice) -> Tensor:
     """
     iou = box_iou(regions, advice.boxes)
     fit, query = ((iou > 0.5) * iou * advice.scores**0.25).max(1)
-    ours, theirs = ((x[fit > 0] / 3).log_softmax(1) for x in (logits, advice.logits[query]))
+    taught = fit > 0
+    ours = (logits[taught] / TEMPERATURE).log_softmax(1)
+    theirs = (advice.logits[query[taught]] / TEMPERATURE).log_softmax(1)
     return functional.kl_div(ours, theirs, reduction="sum", log_target=True)
 
 
@@ -115,5 +130,6 @@ def _box_loss(
     """The summed GIoU and L1 loss, and the IoU that each moved anchor reaches."""
     moved = decode(deltas, anchors, weights)
     distance = ((deltas - encode(boxes, anchors, weights)) / deltas.new_tensor(weights)).abs()
-    loss = 1.5 * generalized_box_iou_loss(moved, boxes, reduction="sum") + 0.5 * distance.sum()
+    giou_loss = generalized_box_iou_loss(moved, boxes, reduction="sum")
+    loss = GIOU_WEIGHT * giou_loss + L1_WEIGHT * distance.sum()
     return loss, box_iou(moved.detach(), boxes).diagonal()

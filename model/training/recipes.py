@@ -1,5 +1,6 @@
 """What the architectures that can be trained share, and how their training differs."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import torch
@@ -7,6 +8,7 @@ from torch import nn
 
 from frcnn.model.errors import ModelError
 from frcnn.model.model import Model
+from frcnn.model.networks.hints import Hint, has_hint, weighted_layers
 from frcnn.model.networks.network import Network
 from frcnn.model.spec import Spec
 
@@ -33,14 +35,15 @@ def recipe_for(spec: Spec) -> Recipe:
 
 @torch.no_grad()
 def random_network(spec: Spec) -> Network:
-    """Its predictors start near zero, and expect mostly background."""
+    """Make a network whose predictors start near zero, and expect mostly background."""
     network = Network(spec)
-    for name, layer in network.named_modules():
-        if isinstance(layer, nn.Conv2d | nn.Linear):
-            nn.init.kaiming_normal_(layer.weight, a=0 if "backbone" in name else 1)
-            nn.init.zeros_(layer.get_parameter("bias"))
-            if name.endswith(("scores", "deltas", "condition")):
-                nn.init.normal_(layer.weight, std=0.002)
+    in_backbone = set(network.trunk.backbone.modules())
+    refiner = network.head.refiner
+    for _, layer in weighted_layers(network):
+        nn.init.kaiming_normal_(layer.weight, a=0 if layer in in_backbone else 1)
+        nn.init.zeros_(layer.get_parameter("bias"))
+        if has_hint(layer, Hint.PREDICTOR) or (refiner and layer is refiner.condition):
+            nn.init.normal_(layer.weight, std=0.002)
     network.trunk.rpn.scores.get_parameter("bias")[-spec.anchors.per_cell :] = -4.5
     network.head.scores.bias[0] = 1
     return network
@@ -51,12 +54,19 @@ def continued(earlier: Model, spec: Spec) -> Model:
     layers = earlier.spec.architecture.model_copy(update={"refiner": spec.architecture.refiner})
     if layers != spec.architecture or not earlier.ranges:
         raise ModelError(f"{earlier.name} was not written by `frcnn train` with this --arch")
-    tensors = random_network(spec).state_dict()
-    by_class: tuple[str, ...] = ("head.scores", "head.context_scores")
-    by_class += () if layers.class_agnostic else ("head.deltas",)
+    network = random_network(spec)
+    renewed = [] if earlier.spec.classes == spec.classes else network.head.class_predictors()
+    renewed_names = _names_of(renewed, network)
+    tensors = network.state_dict()
     for name, tensor in earlier.tensors.items():
-        if earlier.spec.classes == spec.classes or not name.startswith(by_class):
+        if name.rpartition(".")[0] not in renewed_names:
             tensors[name] = tensor.float().clone()
-    frozen = ("trunk.backbone",) if recipe_for(spec).frozen_backbone else ()
-    ranges = {name: r for name, r in earlier.ranges.items() if name.startswith(frozen)}
+    frozen = network.trunk.backbone.modules() if recipe_for(spec).frozen_backbone else ()
+    frozen_names = _names_of(frozen, network)
+    ranges = {k: r for k, r in earlier.ranges.items() if k.partition(":")[0] in frozen_names}
     return replace(earlier, spec=spec, tensors=tensors, ranges=ranges)
+
+
+def _names_of(modules: Iterable[nn.Module], network: Network) -> set[str]:
+    wanted = set(modules)
+    return {name for name, module in network.named_modules() if module in wanted}

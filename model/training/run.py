@@ -91,4 +91,6 @@ def train(
     model = Trainer(start, teacher, device, checkpoint).fit(data, held_out, plan.steps, plan.seed)
     stored = {name: tensor.half() for name, tensor in model.tensors.items()}
     images = (sample.path for sample in tqdm(samples, "Calibrating", unit="image"))
-    return calibrate(replace(model, tensors={**stored, **published}), images)
+    calibrated = calibrate(replace(model, tensors={**stored, **published}), images)
+    # The frozen layers keep the ranges that the others were trained behind.
+    return replace(calibrated, ranges={**calibrated.ranges, **model.ranges})

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from torchvision.ops import box_convert
 
 from frcnn.model.data.dataset import Sample
-from frcnn.model.engines.base import Stage
 from frcnn.model.imaging.transform import ImInfo, plan_resize, to_input
 from frcnn.model.networks.lite.detr import WIDTH, Attention, EncoderLayer, sine_positions
+from frcnn.model.pipeline.chain import Stage
 from frcnn.model.spec import Spec
 
 QUERIES = 100
@@ -34,9 +34,9 @@ class Advice(NamedTuple):
     """(Q, 4), in input pixels."""
 
     @staticmethod
-    def of(outputs: Sequence[Tensor], info: ImInfo) -> "Advice":
-        """From the outputs of a `Teacher`."""
-        logits, scores, shares = (output[0].clone() for output in outputs)
+    def of(outputs: Mapping[str, Tensor], info: ImInfo) -> "Advice":
+        """Read the outputs of a `Teacher`."""
+        logits, scores, shares = (outputs[name][0].float().clone() for name in Advice._fields)
         frame = shares.new_tensor(info.padded_size[::-1] * 2)
         return Advice(logits, scores, box_convert(shares, "cxcywh", "xyxy") * frame)
 
@@ -57,7 +57,7 @@ class Teacher(nn.Module):
         self.columns = nn.Buffer(torch.tensor(columns))
         self.requires_grad_(False)
 
-    def forward(self, encoded: Tensor) -> list[Tensor]:
+    def forward(self, encoded: Tensor) -> dict[str, Tensor]:
         memory = encoded.flatten(2).transpose(1, 2)
         keys, queries = memory + sine_positions(encoded), self.queries.weight[None]
         tokens = torch.zeros_like(queries)
@@ -67,14 +67,15 @@ class Teacher(nn.Module):
         tokens = self.norm(tokens)
         logits = self.classes(tokens)
         scores = logits.softmax(2).index_select(2, self.columns).amax(2)
-        return [logits.index_select(2, self.columns), scores, self.boxes(tokens)]
+        known = logits.index_select(2, self.columns)
+        return {"logits": known, "scores": scores, "boxes": self.boxes(tokens)}
 
 
 def label(path: Path, stage: Stage, spec: Spec) -> Sample:
-    """A model-labelled sample. The outputs of `stage` end with a `Teacher`'s."""
+    """Make a model-labelled sample. The outputs of `stage` include a `Teacher`'s."""
     image = Sample.of(path, []).load()
     info = plan_resize(image.height, image.width, spec.resize.at(LABELLING_SIDE))
-    outputs = stage(to_input(image, info, spec))[-len(Advice._fields) :]
+    outputs = stage(pixels=to_input(image, info, spec))
     logits, scores, boxes = (x.cpu() for x in Advice.of(outputs, info))
     kept = scores > UNSURE
     return Sample(path, info.to_image(boxes[kept]), logits[kept].argmax(1), scores[kept] < SURE)

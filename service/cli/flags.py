@@ -4,7 +4,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from frcnn.model.engines.choice import Runtime
+from frcnn.model.engines.runtime import Runtime
 from frcnn.weights.overrides import Overrides
 
 ModelFlag = Annotated[

@@ -12,7 +12,7 @@ from frcnn.model.data.coco import is_coco
 from frcnn.model.data.formats import Source
 from frcnn.model.data.splits import SCORING, split_of_folder
 from frcnn.model.data.validation import read_for_training
-from frcnn.model.engines.hardware import find_device
+from frcnn.model.engines.cuda.support import find_device
 from frcnn.model.errors import FrcnnError
 from frcnn.model.evaluation.scores import Scores, evaluate, unknown_classes
 from frcnn.model.imaging.decoding import find_images

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from frcnn.model.engines.base import Precision
+from frcnn.model.engines.runtime import Precision
 from frcnn.model.results import Options
 from frcnn.model.spec import Frozen, Spec
 

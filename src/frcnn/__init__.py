@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from frcnn.model.detector import Detector
-from frcnn.model.engines.choice import Runtime
+from frcnn.model.engines.runtime import Runtime
 from frcnn.model.errors import FrcnnError, ImageError, ModelError, OptionError
 from frcnn.model.results import Result
 from frcnn.weights.loading import load_detector

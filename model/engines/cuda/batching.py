@@ -2,48 +2,61 @@
 
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import Future
-from typing import Generic, TypeVar
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Generic, NamedTuple, TypeVar
+
+from frcnn.model.engines.cuda.budget import power_of_two_up_to
 
 In = TypeVar("In")
 Out = TypeVar("Out")
 
 
-class Batcher(Generic[In, Out]):
-    """Runs one batch at a time, on the thread of whichever caller has waited longest.
+class _Entry(NamedTuple, Generic[In]):
+    key: Hashable
+    item: In
 
-    A batch holds items of one key, and its size is a power of two up to `limit`.
+
+class Batcher(Generic[In, Out]):
+    """Runs one batch at a time, oldest item first. `run` may give an item an exception.
+
+    A batch holds items of one key. Its size is a power of two, so that few shapes ever occur. All
+    batches run on one thread, because cuDNN and cuBLAS set themselves up for each thread.
     """
 
-    def __init__(self, run: Callable[[list[In]], Sequence[Out]], limit: int):
-        self._run, self._limit = run, limit
-        self._queue: dict[Future[Out], tuple[Hashable, In]] = {}
-        self._changed = threading.Condition()
+    def __init__(self, run: Callable[[list[In]], Sequence[Out | Exception]], limit: int):
+        self.limit = limit
+        self._run = run
+        self._waiting: dict[Future[Out], _Entry[In]] = {}
+        self._lock = threading.Lock()
+        self._thread = ThreadPoolExecutor(1, "frcnn-gpu")
 
-    def __len__(self) -> int:
-        """The items that are waiting or running."""
-        return len(self._queue)
-
-    def __call__(self, key: Hashable, item: In) -> Out:
+    def submit(self, key: Hashable, item: In) -> Future[Out]:
+        """Queue an item for a batch."""
         answer: Future[Out] = Future()
-        with self._changed:
-            self._queue[answer] = key, item
-            self._changed.wait_for(lambda: answer.done() or next(iter(self._queue)) is answer)
-            if answer.done():
-                return answer.result()
-            alike = [(future, x) for future, (k, x) in self._queue.items() if k == key]
-        size = 1 << min(len(alike), self._limit).bit_length() - 1
-        self._answer(dict(alike[:size]))
-        return answer.result()
+        with self._lock:
+            self._waiting[answer] = _Entry(key, item)
+        self._thread.submit(self._run_next)  # One turn for each item is always enough.
+        return answer
 
-    def _answer(self, batch: dict[Future[Out], In]) -> None:
+    def _run_next(self) -> None:
+        batch = self._take()
+        if not batch:
+            return
         try:
-            for future, result in zip(batch, self._run(list(batch.values())), strict=True):
-                future.set_result(result)
-        except BaseException as error:
-            for future in batch:
-                future.set_exception(error)
-        with self._changed:
-            for future in batch:
-                del self._queue[future]
-            self._changed.notify_all()
+            results = self._run(list(batch.values()))
+        except Exception as error:
+            results = [error] * len(batch)
+        for answer, result in zip(batch, results, strict=True):
+            if isinstance(result, Exception):
+                answer.set_exception(result)
+            else:
+                answer.set_result(result)
+
+    def _take(self) -> dict[Future[Out], In]:
+        with self._lock:
+            if not self._waiting:
+                return {}
+            oldest = next(iter(self._waiting.values()))
+            alike = [answer for answer, entry in self._waiting.items() if entry.key == oldest.key]
+            size = power_of_two_up_to(min(len(alike), self.limit))
+            return {answer: self._waiting.pop(answer).item for answer in alike[:size]}

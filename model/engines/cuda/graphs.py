@@ -1,51 +1,84 @@
-"""CUDA graphs, which replay a function's hundreds of kernels with one launch."""
+"""Which shapes get a CUDA graph, which replays hundreds of kernel launches with one."""
 
-from collections import Counter
-from collections.abc import Sequence
+import logging
+from collections import deque
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 import torch
 from torch import Tensor
 
-from frcnn.model.engines.base import Stage
+from frcnn.model.engines.cuda.card import Card, Graph
+from frcnn.model.errors import explain
+from frcnn.model.pipeline.chain import Stage
 
-MAX_GRAPHS = 64
+log = logging.getLogger(__name__)
+
+MAX_GRAPHS = 8
+MAX_GRAPH_BATCH = 2
+"""A larger batch keeps the card busy while its kernels are launched, so a graph gains little."""
+WINDOW, RECURRENCES = 64, 4
+"""A shape recurs if it is that of `RECURRENCES` batches among the last `WINDOW`."""
 
 
 class Graphs:
-    """Records `function` the second time that it meets a set of shapes, for up to `MAX_GRAPHS`.
+    """Runs `stage`, from a graph if the batch is small and its shape recurs, as a camera's does.
 
-    Other shapes run the same kernels, launched one by one. The graphs share their memory, so
-    calls must take turns, and the outputs of one last only until the next.
+    Graphs are captured in the background, while batches go on with their kernels launched one by
+    one. Only one thread at a time may use this object.
     """
 
-    def __init__(self, function: Stage):
-        self._function = function
-        self._pool, self._stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
-        self._calls: Counter[tuple[torch.Size, ...]] = Counter()
-        self._graphs: dict[tuple[torch.Size, ...], Stage] = {}
+    def __init__(self, stage: Stage, card: Card, room: int):
+        self.room = room
+        """The images that all graphs together may hold memory for."""
+        self.graphs: dict[torch.Size, Graph] = {}
+        """By the shape of their pixels, the one that was used longest ago first."""
+        self._stage, self._card = stage, card
+        self._recent: deque[torch.Size] = deque(maxlen=WINDOW)
+        self._capture: tuple[torch.Size, Future[Graph]] | None = None
+        self._thread = ThreadPoolExecutor(1, "frcnn-capture")
 
-    def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
-        shapes = tuple(x.shape for x in inputs)
-        if len(self._graphs) < MAX_GRAPHS:
-            self._calls[shapes] += 1
-            if self._calls[shapes] == 2:
-                self._graphs[shapes] = self._record([x.clone() for x in inputs])
-        return self._graphs.get(shapes, self._function)(*inputs)
+    def __call__(self, **inputs: Tensor) -> Mapping[str, Tensor]:
+        self._collect()
+        shape = inputs["pixels"].shape
+        self._recent.append(shape)
+        if graph := self.graphs.pop(shape, None):
+            self.graphs[shape] = graph
+            return graph(**inputs)
+        recurs = self._recent.count(shape) >= RECURRENCES
+        if recurs and not self._capture and shape[0] <= MAX_GRAPH_BATCH and self._make_room(shape):
+            slots = {name: x.clone() for name, x in inputs.items()}
+            self._capture = shape, self._thread.submit(self._card.capture, self._stage, slots)
+        return self._stage(**inputs)
 
-    def _record(self, slots: list[Tensor]) -> Stage:
-        # cuDNN and cuBLAS set themselves up for each thread and stream, which cannot be recorded.
-        self._stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(self._stream):
-            self._function(*slots)
-        graph = torch.cuda.CUDAGraph()
-        # Other threads go on uploading images meanwhile.
-        with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
-            outputs = self._function(*slots)
+    def finish_capture(self) -> None:
+        """Wait for any capture that is under way."""
+        if self._capture:
+            wait([self._capture[1]])
+        self._collect()
 
-        def replay(*inputs: Tensor) -> Sequence[Tensor]:
-            for slot, x in zip(slots, inputs, strict=True):
-                slot.copy_(x)
-            graph.replay()
-            return outputs
+    def clear(self) -> None:
+        """Drop every graph."""
+        self.finish_capture()
+        self.graphs.clear()
+        self._recent.clear()
 
-        return replay
+    def _collect(self) -> None:
+        if not self._capture or not self._capture[1].done():
+            return
+        (shape, capture), self._capture = self._capture, None
+        try:
+            self.graphs[shape] = capture.result()
+        except Exception as error:
+            log.warning("No more CUDA graphs will be captured, as one failed: %s", explain(error))
+            self.room = 0
+
+    def _make_room(self, shape: torch.Size) -> bool:
+        """Evict as few graphs as will do. One that is still in use is never evicted."""
+        kept = list(self.graphs)
+        while len(kept) >= MAX_GRAPHS or sum(x[0] for x in [*kept, shape]) > self.room:
+            if not kept or kept[0] in self._recent:
+                return False
+            del kept[0]
+        self.graphs = {x: self.graphs[x] for x in kept}
+        return True

@@ -7,11 +7,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-import torch
-
 from frcnn.model.cache import cache_dir, replacing
-from frcnn.model.engines.base import Precision
+from frcnn.model.engines.hardware import cpu_features
 from frcnn.model.engines.openvino.library import ov
+from frcnn.model.engines.runtime import Precision
 from frcnn.model.model import Model
 
 log = logging.getLogger(__name__)
@@ -20,8 +19,8 @@ GRAPH_SOURCES = ("networks/**/*.py", "engines/openvino/*.py")
 
 
 def fingerprint(model: Model, precision: Precision) -> str:
-    """A name that changes with all that shapes a compiled stage: weights, code, runtime, CPU."""
-    features = sorted(name for name, has in torch.cpu.get_capabilities().items() if has is True)
+    """Make a name that changes with the weights, our code, OpenVINO's version and the CPU."""
+    features = sorted(cpu_features())
     facts = (model.spec.architecture, model.digest(), precision, ov.get_version(), features)
     digest = hashlib.sha256(repr(facts).encode())
     for pattern in GRAPH_SOURCES:
@@ -33,7 +32,7 @@ def fingerprint(model: Model, precision: Precision) -> str:
 def cached_compile(
     name: str, graph: Callable[[], ov.Model], settings: dict[str, object]
 ) -> ov.CompiledModel:
-    """The cached stage if it is whole; else compile `graph()`, and keep it if the folder allows."""
+    """Load the cached stage if it is whole. Otherwise compile `graph()`, and try to keep it."""
     path, core = cache_dir() / "engines" / f"{name}.blob", ov.Core()
     with suppress(OSError, RuntimeError), path.open("rb") as file:
         digest, blob = file.read(32), file.read()

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from frcnn.model.engines.openvino.library import ov
-from frcnn.model.engines.openvino.stage import OpenVinoStage
+from frcnn.model.engines.openvino.stage import OpenVinoStage, name_ports
 
 MARGIN = 1e-7
 """OpenVINO also suppresses at the threshold itself, which torchvision does not."""
@@ -20,10 +20,12 @@ class OpenVinoNms:
         no_limit, least_score = ops.constant(2**31 - 1), ops.constant(0.5, ov.Type.f32)
         kept = ops.non_max_suppression(boxes, scores, no_limit, iou_threshold, least_score)
         graph = ov.Model([ops.convert(kept.output(0), ov.Type.f32)], inputs)
+        name_ports(graph, ["boxes", "scores", "iou_threshold"], ["kept"])
         self._stage = OpenVinoStage(ov.Core().compile_model(graph, "CPU", settings))
 
     def __call__(self, boxes: Tensor, groups: Tensor, iou_threshold: float) -> Tensor:
         # It reads a score for each group and box: here a box's place from the end, or else zero.
         scores = torch.arange(len(boxes), 0, -1) * (groups == torch.unique(groups)[:, None])
-        (kept,) = self._stage(boxes[None], scores[None], torch.tensor([iou_threshold + MARGIN]))
-        return kept[:, 2].long()
+        threshold = torch.tensor([iou_threshold + MARGIN])
+        outputs = self._stage(boxes=boxes[None], scores=scores[None], iou_threshold=threshold)
+        return outputs["kept"][:, 2].long()  # Each row is a batch, a group and a box.

@@ -1,14 +1,13 @@
 """Other arrangements of a stage, which compute the same and suit OpenVINO better."""
 
-from typing import NamedTuple
+from collections.abc import Collection
 
 import torch
 from torch import Tensor, nn
 
-from frcnn.model.engines.hardware import has_bf16
 from frcnn.model.engines.openvino.library import ov
-from frcnn.model.networks.backbones.mobilenet import MobileNetV3
-from frcnn.model.ops.devices import CPU
+from frcnn.model.engines.openvino.stage import port_name
+from frcnn.model.engines.openvino.target import Target
 
 SLICE = 7 * 256
 """The inputs of one slice of a wide layer."""
@@ -52,35 +51,12 @@ def drop_pool_indices(graph: ov.Model) -> None:
             pool.output(0).replace(plain.output(0))
 
 
-class Ports(NamedTuple):
-    """Some of a graph's inputs and outputs."""
-
-    inputs: slice = slice(0)
-    outputs: slice = slice(0)
-
-
-def in_16_bits(graph: ov.Model, ports: Ports) -> ov.Model:
-    """Halve the bytes that pass through `ports`. The type that it computes in saves a copy too."""
+def in_16_bits(graph: ov.Model, names: Collection[str], target: Target) -> ov.Model:
+    """Halve the bytes of the named inputs and outputs. bfloat16 also saves a conversion."""
+    half = ov.Type.bf16 if target.floats_in_bf16 else ov.Type.f16
     editor = ov.preprocess.PrePostProcessor(graph)
-    inputs = map(editor.input, range(len(graph.inputs))[ports.inputs])
-    outputs = map(editor.output, range(len(graph.outputs))[ports.outputs])
-    for port in (*inputs, *outputs):
-        port.tensor().set_element_type(ov.Type.bf16 if has_bf16(CPU) else ov.Type.f16)
+    for ports, edit in ((graph.inputs, editor.input), (graph.outputs, editor.output)):
+        for port in ports:
+            if port_name(port) in names:
+                edit(port.any_name).tensor().set_element_type(half)
     return editor.build()
-
-
-class Front(nn.Module):
-    """Takes the first blocks out of a MobileNet, which then reads this module's output.
-
-    In a trained one they magnify bfloat16's errors, so they need a stage of their own.
-    """
-
-    channels = 24
-
-    def __init__(self, backbone: MobileNetV3):
-        super().__init__()
-        self.layers, backbone.lower = backbone.lower[:5], backbone.lower[5:]
-
-    def forward(self, pixels: Tensor) -> Tensor:
-        front: Tensor = self.layers(pixels)
-        return front

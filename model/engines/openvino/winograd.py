@@ -8,9 +8,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from frcnn.model.engines.base import Precision
-from frcnn.model.engines.hardware import has_amx
-
 MIN_CHANNELS = 256
 """Below this, the extra passes over a map cost as much as the multiplications that they save."""
 
@@ -61,15 +58,16 @@ def _conv(
     return layer
 
 
-def winograd_pays(precision: Precision) -> bool:
-    """Not where multiplying is cheap: in int8, or in bfloat16 on matrix units."""
-    return precision == "fp32" or (precision == "bf16" and not has_amx())
-
-
 def use_winograd(module: nn.Module) -> None:
-    """Replace, in place, each convolution that gains by it."""
+    """Replace, in place, each convolution that gains by it and that has the usual geometry."""
     for name, layer in list(module.named_modules()):
         match layer:
-            case nn.Conv2d(kernel_size=(3, 3), stride=(1, 1), groups=1):
-                if layer.in_channels >= MIN_CHANNELS:
-                    module.set_submodule(name, Winograd(layer))
+            case nn.Conv2d(
+                kernel_size=(3, 3),
+                stride=(1, 1),
+                padding=(1, 1),
+                padding_mode="zeros",
+                dilation=(1, 1),
+                groups=1,
+            ) if layer.in_channels >= MIN_CHANNELS:
+                module.set_submodule(name, Winograd(layer))

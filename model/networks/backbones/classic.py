@@ -6,24 +6,32 @@ Their pooling rounds up, as Caffe's does.
 from torch import Tensor, nn
 from torch.nn import functional
 
+from frcnn.model.networks.backbones.base import Backbone
 from frcnn.model.networks.layers import conv
 
 
-class Classic(nn.Module):
+class Classic(Backbone):
     """A plain stack of layers."""
 
-    def __init__(self, *layers: nn.Module):
+    strides = (16,)
+
+    def __init__(self, layers: list[nn.Module], channels: int):
         super().__init__()
+        self.channels = (channels,)
         self.layers = nn.Sequential(*layers)
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
         return [self.layers(pixels)]
+
+    def make_pyramid(self, channels: int) -> None:
+        """The RPN and pooling read the one map as it is."""
 
 
 class WithinChannelNorm(nn.Module):
     """Caffe's local response normalisation over 3×3 cells of one channel."""
 
     def forward(self, x: Tensor) -> Tensor:
+        x = x.float()  # In fp16, the square of 256 overflows.
         energy = functional.avg_pool2d(x * x, 3, stride=1, padding=1)
         return x * (1 + 5e-5 * energy).pow(-0.75)
 
@@ -37,7 +45,7 @@ def vgg16() -> Classic:
             layers += [conv(inputs, outputs, 3), nn.ReLU()]
             inputs = outputs
         layers.append(nn.MaxPool2d(2, ceil_mode=True))
-    return Classic(*layers[:-1])
+    return Classic(layers[:-1], 512)
 
 
 def zf() -> Classic:
@@ -47,4 +55,4 @@ def zf() -> Classic:
         layers += [strided, nn.ReLU(), WithinChannelNorm(), nn.MaxPool2d(3, 2, 1, ceil_mode=True)]
     for inputs, outputs in ((256, 384), (384, 384), (384, 256)):
         layers += [conv(inputs, outputs, 3), nn.ReLU()]
-    return Classic(*layers)
+    return Classic(layers, 256)

@@ -3,6 +3,8 @@
 from torch import Tensor, nn
 from torch.nn import functional
 
+from frcnn.model.networks.backbones.base import Backbone, Front
+from frcnn.model.networks.hints import Hint, hinted
 from frcnn.model.networks.layers import conv
 
 # Kernel, expanded channels, squeezed channels (0 for no gate), outputs, stride.
@@ -57,10 +59,14 @@ class Block(nn.Module):
         return x + y if self.residual else y
 
 
-class MobileNetV3(nn.Module):
-    """Gives the two maps that torchvision's pyramid reads, both at stride 32."""
+class MobileNetV3(Backbone):
+    """Gives the two maps that torchvision's pyramid reads.
+
+    It stays in floats: the channels of a trained one differ too much in range to share a scale.
+    """
 
     channels = (160, 960)
+    strides = (32, 32)
 
     def __init__(self) -> None:
         super().__init__()
@@ -71,8 +77,14 @@ class MobileNetV3(nn.Module):
                 layers.append(Block(inputs, row, activation))
                 inputs = row[3]
         self.lower = nn.Sequential(*layers[:-2])
-        self.upper = nn.Sequential(*layers[-2:], conv(*self.channels, 1), nn.Hardswish())
+        self.upper = nn.Sequential(*layers[-2:], conv(160, 960, 1), nn.Hardswish())
+        hinted(self, Hint.FLOAT)
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
         lower = self.lower(pixels)
         return [lower, self.upper(lower)]
+
+    def detach_front(self) -> Front:
+        """In a trained network, the stem and the first three blocks magnify rounding errors."""
+        front, self.lower = self.lower[:5], self.lower[5:]
+        return Front(front, channels=24)

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from frcnn.model.networks.backbones.base import Backbone
+from frcnn.model.networks.hints import Hint, hinted
 from frcnn.model.networks.layers import conv
 from frcnn.model.spec import ResNetShape
 
@@ -22,7 +24,9 @@ class Block(nn.Module):
             if shape.bottleneck
             else [conv(inputs, outputs, 3, stride), conv(outputs, outputs, 3)]
         )
-        self.shortcut = conv(inputs, outputs, 1, stride) if inputs != outputs else nn.Identity()
+        self.shortcut: nn.Module = nn.Identity()
+        if inputs != outputs:
+            self.shortcut = hinted(conv(inputs, outputs, 1, stride), Hint.INTEGER_OUTPUT)
 
     def forward(self, x: Tensor) -> Tensor:
         first, *rest = self.convs
@@ -32,18 +36,20 @@ class Block(nn.Module):
         return torch.relu(y + self.shortcut(x))
 
 
-class ResNet(nn.Module):
-    """Gives the maps C2 to C5, at strides 4 to 32."""
+class ResNet(Backbone):
+    """Gives the maps C2 to C5."""
+
+    strides = (4, 8, 16, 32)
 
     def __init__(self, shape: ResNetShape):
         super().__init__()
-        self.channels = [(256 if shape.bottleneck else 64) << stage for stage in range(4)]
+        self.channels = [(256 if shape.bottleneck else 64) * 2**stage for stage in range(4)]
         self.stem = conv(3, 64, 7, 2)
         self.pool = nn.MaxPool2d(3, 2, padding=1)
         self.stages = nn.ModuleList()
         inputs = 64
         for stage, (count, outputs) in enumerate(zip(shape.blocks, self.channels, strict=True)):
-            width = shape.width << stage
+            width = shape.width * 2**stage
             blocks = [Block(inputs, width, outputs, 2 if stage else 1, shape)]
             blocks += [Block(outputs, width, outputs, 1, shape) for _ in range(count - 1)]
             self.stages.append(nn.Sequential(*blocks))

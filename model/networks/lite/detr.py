@@ -6,8 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from frcnn.model.networks.backbones.base import Backbone
 from frcnn.model.networks.backbones.resnet import ResNet
+from frcnn.model.networks.hints import Hint, hinted
 from frcnn.model.networks.layers import conv
+from frcnn.model.networks.lite.mixing_pyramid import MixingPyramid
 from frcnn.model.spec import ResNetShape
 
 PUBLISHED = "trunk.backbone.detr"
@@ -34,7 +37,9 @@ class Attention(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.query, self.key, self.value, self.output = (nn.Linear(WIDTH, WIDTH) for _ in range(4))
+        # These cost little, and would lose much in int8.
+        projections = (hinted(nn.Linear(WIDTH, WIDTH), Hint.FLOAT) for _ in range(4))
+        self.query, self.key, self.value, self.output = projections
         self.attention_norm = nn.LayerNorm(WIDTH)
 
     def forward(self, tokens: Tensor, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
@@ -82,13 +87,15 @@ class Detr(nn.Module):
         return [c3, c4, c5, tokens.transpose(1, 2).reshape(embedded.shape)]
 
 
-class WhitenedDetr(nn.Module):
+class WhitenedDetr(Backbone):
     """Projects each of DETR's maps on its main principal components, at unit variance.
 
-    Gives maps at strides 8, 16 and 32; the last is C5 beside the encoder's map.
+    The last of its three maps is C5 beside the encoder's map.
     """
 
     channels = (96, 256, 512 + WIDTH)
+    strides = (8, 16, 32)
+    context_levels = (1, 2)
 
     def __init__(self) -> None:
         super().__init__()
@@ -96,6 +103,10 @@ class WhitenedDetr(nn.Module):
         self.whiten = nn.ModuleList(
             conv(*sizes, 1) for sizes in zip(Detr.channels, (96, 256, 512, WIDTH), strict=True)
         )
+        hinted(self.whiten[3], Hint.FLOAT)  # It reads the encoder's residual stream.
+
+    def make_pyramid(self, channels: int) -> MixingPyramid:
+        return MixingPyramid(self.channels, channels)
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
         return self.whitened(self.detr(pixels))

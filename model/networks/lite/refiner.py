@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from frcnn.model.networks.layers import conv
+from frcnn.model.networks.hints import Hint, hinted
+from frcnn.model.networks.layers import conv, dense_predictor
 from frcnn.model.spec import Postprocess
 
 GRID = 12
@@ -12,6 +13,14 @@ GRID = 12
 MARGIN = 0.2
 """How far the patch reaches past each edge, as a share of the region's side."""
 WIDTH = 48
+CONFIDENCE_GAIN = 2
+"""Scales a cell's own confidence, so that small outputs can already single out a few cells."""
+DISTANCE_PENALTY = 20
+"""Lowers a cell's say by its squared distance from the first guess, so training starts local."""
+OFFSET_UNIT = 0.1
+"""The share of the region's side that a vote of 1 moves an edge by: about one cell."""
+MAX_SHRINK = 0.9
+"""The most that a side may lose, which keeps its logarithm finite."""
 
 
 class Refiner(nn.Module):
@@ -25,16 +34,16 @@ class Refiner(nn.Module):
         super().__init__()
         self.project = conv(channels, WIDTH, 1)
         self.places = nn.Parameter(0.1 * torch.randn(GRID, GRID, WIDTH))
-        self.condition = nn.Linear(hidden, 2 * WIDTH)
+        self.condition = hinted(nn.Linear(hidden, 2 * WIDTH), Hint.FLOAT)
         self.convs = nn.ModuleList(conv(WIDTH, WIDTH, 3) for _ in range(4))
-        self.deltas = conv(WIDTH, 8, 1)
+        self.deltas = hinted(conv(WIDTH, 8, 1), Hint.PREDICTOR | Hint.FLOAT)
         self.summary = nn.Linear(9 * WIDTH, 128)
-        self.scores = nn.Linear(128, 1)
+        self.scores = dense_predictor(128, 1)
 
     def forward(
         self, patch: Tensor, hidden: Tensor, logits: Tensor, deltas: Tensor
-    ) -> list[Tensor]:
-        """Better `logits` and `deltas`, given the box head's and its last `hidden` layer."""
+    ) -> dict[str, Tensor]:
+        """Improve the `logits` and `deltas`, given the box head's and its last `hidden` layer."""
         gain, shift = self.condition(hidden)[:, :, None, None].chunk(2, 1)
         x = self.project(patch.permute(0, 3, 1, 2))
         x = (x * (1 + gain) + shift + self.places.permute(2, 0, 1).to(x.dtype)).relu()
@@ -42,21 +51,29 @@ class Refiner(nn.Module):
             x = x + layer(x).relu()
         summary = self.summary(functional.avg_pool2d(x, GRID // 3).flatten(1)).relu()
         logits = torch.cat([logits[:, :1] + self.scores(summary), logits[:, 1:]], 1)
-        return [logits, count_votes(self.deltas(x).flatten(2).float(), deltas)]
+        votes = self.deltas(x).flatten(2).float()
+        return {"logits": logits, "deltas": count_votes(votes, deltas.float())}
 
 
 def count_votes(votes: Tensor, first_guess: Tensor) -> Tensor:
-    """(R, 8, cells) weights and offsets to (R, 4) deltas. Cells near the guess count for more."""
+    """Turn (R, 8, cells) votes into (R, 4) deltas. A vote is four confidences and four offsets."""
     centres = (torch.arange(GRID, device=votes.device) + 0.5) / GRID * (1 + 2 * MARGIN) - MARGIN
-    x, y = centres.repeat(GRID), centres[:, None].expand(GRID, GRID).flatten()
-    cells = torch.stack([x, y, x - 1, y - 1])
+    x = centres.repeat(GRID)
+    y = centres[:, None].expand(GRID, GRID).flatten()
+    cells = torch.stack([x, y, x - 1, y - 1])  # Each cell's place, measured from each edge.
+
     move, _, grow, _ = Postprocess().delta_weights
-    shift, growth = first_guess[:, :2] / move, first_guess[:, 2:] / (2 * grow)
-    guess = torch.cat([shift - growth, shift + growth], 1)[:, :, None]
-    weights = (2 * votes[:, :4] - 20 * (cells - guess).square()).softmax(2)
-    edges = (weights * (cells + 0.1 * votes[:, 4:])).sum(2)
+    shift = first_guess[:, :2] / move
+    growth = first_guess[:, 2:] / (2 * grow)
+    guessed_edges = torch.cat([shift - growth, shift + growth], 1)[:, :, None]
+
+    confidences, offsets = votes[:, :4], votes[:, 4:]
+    squared_distances = (cells - guessed_edges).square()
+    weights = (CONFIDENCE_GAIN * confidences - DISTANCE_PENALTY * squared_distances).softmax(2)
+    edges = (weights * (cells + OFFSET_UNIT * offsets)).sum(2)
     low, high = edges[:, :2], edges[:, 2:]
-    return torch.cat([move * (low + high) / 2, grow * (high - low).clamp(min=-0.9).log1p()], 1)
+    log_growth = (high - low).clamp(min=-MAX_SHRINK).log1p()
+    return torch.cat([move * (low + high) / 2, grow * log_growth], 1)
 
 
 torch.fx.wrap("count_votes")
