@@ -1,34 +1,55 @@
 # Each target first sets up what it needs, in .venv. Pass flags as in: make serve ARGS="--port 9000"
+# TORCH=cpu takes PyTorch's CPU build, without the CUDA libraries. TORCH=cu126 suits older GPUs.
 PYTHON ?= python3
-export PATH := $(CURDIR)/.venv/bin:$(PATH)
+VENV ?= .venv
+BIN := $(VENV)/bin
+export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: serve test test-system lint check-official
+.PHONY: serve test test-oldest-torch test-system lint check-official check-gpu
 
-serve: .venv/.installed
-	.venv/bin/frcnn serve $(ARGS)
+serve: $(VENV)/.installed
+	$(BIN)/frcnn serve $(ARGS)
 
-test: .venv/.installed-dev
-	.venv/bin/pytest $(ARGS)
+test: $(VENV)/.installed-dev
+	$(BIN)/pytest $(ARGS)
 
-# These also need chromium, java and npm on the PATH.
-test-system: .venv/.installed-system-tests
-	.venv/bin/pytest tests/system $(ARGS)
+test-oldest-torch:
+	$(MAKE) test VENV=.venv-oldest PINS="'torch==2.11.*'"
 
-lint: .venv/.installed-dev
-	.venv/bin/ruff check .
-	.venv/bin/ruff format --check .
-	.venv/bin/mypy
+# These also need chromium, java, nginx and npm on the PATH.
+test-system: $(VENV)/.installed-system-tests
+	$(BIN)/pytest tests/system $(ARGS)
 
-check-official: .venv/.installed-dev
-	.venv/bin/pytest tests/check_official.py
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
 
-.venv/bin/pip:
-	$(PYTHON) -m venv .venv
+check-official: $(VENV)/.installed-dev
+	$(BIN)/pytest tests/check_official.py
 
-.venv/.installed: pyproject.toml | .venv/bin/pip
-	.venv/bin/pip install --editable .
+# This one installs nothing, so that it runs with no network, on the Python that has your torch.
+check-gpu:
+	PYTHONPATH="src:$$PYTHONPATH" $(PYTHON) -m benchmarks.gpu $(ARGS)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+TORCH_BUILD := $(if $(TORCH),$(VENV)/.torch-$(TORCH))
+
+$(VENV)/.torch-%: | $(BIN)/pip
+	$(BIN)/pip install --force-reinstall $(PINS) torch torchvision \
+		--index-url https://download.pytorch.org/whl/$*
+	rm -f $(VENV)/.torch-*
 	touch $@
 
-.venv/.installed-%: pyproject.toml | .venv/bin/pip
-	.venv/bin/pip install --editable '.[$*]'
-	touch $@ .venv/.installed
+$(VENV)/.installed: pyproject.toml $(TORCH_BUILD) | $(BIN)/pip
+	$(BIN)/pip install $(PINS) --editable .
+	touch $@
+
+$(VENV)/.installed-%: pyproject.toml $(TORCH_BUILD) | $(BIN)/pip
+	$(BIN)/pip install $(PINS) --editable '.[$*]'
+	touch $@ $(VENV)/.installed
+
+.PRECIOUS: $(VENV)/.torch-%
