@@ -43,7 +43,7 @@ function timingRows(timings) {
   ]);
 }
 
-// Browsers offer the clipboard only over HTTPS and on localhost. Elsewhere a click selects the line.
+// Browsers offer the clipboard only over HTTPS and on localhost. Elsewhere, a click selects it.
 byId("copy").hidden = !navigator.clipboard;
 byId("copy").addEventListener("click", () =>
   navigator.clipboard.writeText(byId("curl").textContent).then(

@@ -7,7 +7,9 @@ export function onImage(listener) {
   const give = (origin, file) => file && listener({ origin, name: file.name, file });
   const showDragging = (dragging) => byId("stage").classList.toggle("dragging", dragging);
 
-  byId("sample").addEventListener("click", () => listener({ origin: "sample", name: "sample.jpg" }));
+  byId("sample").addEventListener("click", () => {
+    listener({ origin: "sample", name: "sample.jpg" });
+  });
   byId("pick").addEventListener("click", () => byId("file").click());
   byId("file").addEventListener("change", ({ target }) => {
     give("file", target.files[0]);

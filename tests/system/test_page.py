@@ -192,6 +192,18 @@ def test_the_model_picker_and_the_tile_control(page):
     expect(page.locator("#label option")).to_have_text(["All classes", "car", "van"])
 
 
+def test_the_chosen_one_of_several_models_answers(blank, tmp_path):
+    first, second = DummyStages().detector, DummyStages().detector
+    second.name = "zoo & farm"
+    with in_thread([first, second]) as client:
+        blank.goto(str(client.base_url))
+        blank.click("#sample")
+        expect(blank.locator("#json")).to_contain_text('"model": "dummy"')
+        blank.select_option("#model", "zoo & farm")
+        expect(blank.locator("#json")).to_contain_text('"model": "zoo & farm"')
+        assert run_curl_line(blank, tmp_path) == shown_json(blank)
+
+
 def test_an_error_leaves_nothing_of_the_last_image(page):
     search(page, blue_patch())
     choose(page, b"some text", "notes.txt")
