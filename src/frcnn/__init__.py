@@ -1,24 +1,43 @@
-"""Faster R-CNN, served. In Python: `frcnn.load(model).detect(image)`."""
+"""Faster R-CNN, served. In Python: `frcnn.load(model).detect(image)`.
 
-from dataclasses import fields
-from pathlib import Path
-from typing import Any
+Each name is imported when it is first used, so that `frcnn --help` does not wait for torch.
+"""
 
-from frcnn.model.detector import Detector
-from frcnn.model.engines.runtime import Runtime
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from frcnn.model.errors import FrcnnError, ImageError, ModelError, OptionError
-from frcnn.model.results import Result
-from frcnn.weights.loading import load_detector
-from frcnn.weights.overrides import Overrides
 
-__all__ = ["Detector", "FrcnnError", "ImageError", "ModelError", "OptionError", "Result", "load"]
+if TYPE_CHECKING:
+    from frcnn.model.detector import Detector
+    from frcnn.model.imaging.limits import Limits
+    from frcnn.model.results import Result
+    from frcnn.weights.api import load
+
+__all__ = [
+    "Detector",
+    "FrcnnError",
+    "ImageError",
+    "Limits",
+    "ModelError",
+    "OptionError",
+    "Result",
+    "load",
+]
+
+_HOMES = {
+    "Detector": "frcnn.model.detector",
+    "Limits": "frcnn.model.imaging.limits",
+    "Result": "frcnn.model.results",
+    "load": "frcnn.weights.api",
+}
 
 
-def load(model: str | Path | None = None, **options: Any) -> Detector:
-    """Load a catalogue name or a checkpoint; by default, the model that suits the device.
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
 
-    The keywords are the command line's model flags: `device`, `engine`, `precision`, `threads`,
-    `labels`, `spec`, `config`, `short_side`, `long_side` and `batch_norm_epsilon`.
-    """
-    runtime = {f.name: options.pop(f.name) for f in fields(Runtime) if f.name in options}
-    return load_detector(model, Overrides(**options), Runtime(**runtime))
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
