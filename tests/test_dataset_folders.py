@@ -125,6 +125,7 @@ def test_whole_copies_are_left_out_but_folders_with_like_names_are_not(tmp_path)
     voc(tmp_path / "1/v1/Annotations", tmp_path / "1/v1/JPEGImages", STALE)
     coco(tmp_path / "2/result.json", tmp_path / "2/images")
     coco(tmp_path / "2/result_old.json", tmp_path / "2/images", STALE)
+    coco(tmp_path / "2/v1/result.json", tmp_path / "2/v1/images", STALE)
     for folder, stem in (("old", "a"), ("old_town", "b"), ("test_site", "c")):
         voc(tmp_path / "3" / folder, tmp_path / "3" / folder, only(stem))
     for root in "123":
@@ -177,6 +178,7 @@ def test_a_validation_set_of_ones_own_is_never_trained_on(tmp_path):
         ("a.csv", "filename,class,xmin,ymin,xmax,ymax", "table of boxes"),
         ("a.txt", "Car 0.0 0 -1.5 1 2 3 4 1.6 1.6 3.6 -0.6 1.7 46.7 -1.5", "KITTI"),
         ("a.txt", "0 0.5 0.5 0.1 0.1", "data.yaml"),
+        ("a.json", "", "empty"),
         ("a.zip", "PK", "Unpack"),
     ],
 )

@@ -141,6 +141,13 @@ def test_coco_boxes_that_cannot_be_right_stop_the_run(tmp_path, change, message)
         coco_with(tmp_path, lambda *box: {"bbox": change(*box)}, scenes)
 
 
+def test_percentages_are_not_taken_for_pixels(tmp_path):
+    photo(tmp_path / "a.jpg", (640, 480))
+    scenes = {"a": [("cat", [x + 0.5, x, x + 9, x + 7]) for x in range(0, 100, 10)]}
+    with pytest.raises(DataError, match="percentages"):
+        read_dataset(write(tmp_path / "a.json", json.dumps(coco_document(scenes, (640, 480)))))
+
+
 def test_what_was_read_and_left_out_is_logged(tmp_path, caplog):
     caplog.set_level("INFO", "frcnn")
     odd = [("cat", [5, 5, 5, 9]), ("cat", [300, 5, 320, 9]), ("cat", [180, 50, 210, 60])]

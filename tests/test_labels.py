@@ -87,6 +87,7 @@ def test_a_label_file_names_a_checkpoints_classes(checkpoint, tmp_path):
         ["1 star", "2 stars", "3 stars"],
         ["1 cent", "2 cent", "1 euro"],
         ["#", "no", "null"],
+        ["nut, hex", "bolt; long", "washer"],
         ["cat", "label", "background"],
     ],
 )
@@ -111,6 +112,8 @@ def test_cocos_ids_suit_a_model_with_or_without_their_gaps(tmp_path):
         ("labels.txt", "", "no class names"),
         ("labels.csv", "id,name\n1,a\n1,b\n2,c", "same id"),
         ("labels.csv", "a,x\nb,y\nc,z", "header row"),
+        ("labels.csv", "id,name\n1,nut, hex\n2,b\n3,c", "Put quotes"),
+        ("labels.json", '["a", "b", "c",]', "not valid JSON"),
         ("labels.json", '["a", null, "b", "c"]', "has no name"),
         ("data.yaml", "nc: 4\nnames: [a, b, c]", "nc: 4"),
         ("data.yaml", "train: images\nnc: 3", "no list called `names`"),

@@ -40,7 +40,8 @@ def renamed(classes: Classes, names: Sequence[str]) -> Classes:
     if len(kept) != len(classes):
         raise ModelError(
             f"there are {len(kept)} labels, but the model has {len(classes)} classes "
-            f"({len(classes) + 1} with __background__); name an unused slot {UNUSED}"
+            f"({len(classes) + 1} with __background__); name an unused slot {UNUSED}. "
+            f"The labels begin with {kept[:3]}"
         )
     return _classes((c.id if c else slot for slot, c in enumerate(classes, 1)), kept)
 

@@ -58,7 +58,8 @@ def _merged_categories(listing: Listing, notes: Notes) -> tuple[list[Category], 
     spellings: dict[str, list[Category]] = {}
     for category in listing.categories:
         spellings.setdefault(spelling_key(category.name), []).append(category)
-    categories, slot_of = [], {}
+    categories = []
+    slot_of: dict[str, int] = {}
     for slot, group in enumerate(spellings.values()):
         commonest = max(group, key=lambda category: uses[category.name])
         categories.append(commonest)

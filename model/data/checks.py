@@ -14,6 +14,8 @@ FRACTION_LIMIT = 2
 """No corner of a box that is scaled to 0–1 lies beyond this, in whichever layout it is read."""
 ENOUGH_MISFITS, MISFIT_SHARE = 5, 0.05
 """A few objects do reach past the edge. This many, and this share, point to another layout."""
+BETTER_FIT = 10
+"""Another layout is the likely one if it leaves this many times fewer misfits."""
 OUTSIDE_SHARE = 0.1
 """With more of its boxes than this centred off the image, a dataset is of other images."""
 ENOUGH_PERCENTAGES, LARGE_SIDE = 10, 300
@@ -54,7 +56,8 @@ def _likely_cause(numbers: Tensor, size: Tensor, listing: Listing) -> str | None
     for other in Layout:
         # Sizes that always exceed the positions are so unusual that one misfit is proof enough.
         needed = 1 if other is Layout.CORNERS else max(ENOUGH_MISFITS, MISFIT_SHARE * count)
-        if misfits >= needed and _fits(numbers, size, other).all():
+        other_misfits = int((~_fits(numbers, size, other)).sum())
+        if misfits >= max(needed, BETTER_FIT * other_misfits):
             return (
                 f"{misfits} of {count} boxes do not fit their images. They look like "
                 f"[{other.value}], but {listing.format} needs [{listing.layout.value}]"
@@ -66,7 +69,7 @@ def _likely_cause(numbers: Tensor, size: Tensor, listing: Listing) -> str | None
             f"{outside} of {count} boxes lie outside their images. Most likely the images were "
             "resized or rotated after they were labelled, or x and y are swapped"
         )
-    if count >= ENOUGH_PERCENTAGES and size.min() >= LARGE_SIDE:
+    if count >= ENOUGH_PERCENTAGES and size.min() >= LARGE_SIDE and numbers.frac().any():
         reach = corners.amax((0, 1))
         if ((reach > 90) & (reach <= 100 * (1 + SLACK))).all():
             return f"the boxes look like percentages, but {listing.format} needs pixels"

@@ -10,7 +10,7 @@ from pycocotools import mask
 from pydantic import AfterValidator, BaseModel, BeforeValidator, FiniteFloat, TypeAdapter
 
 from frcnn.model.data.coco_images import locate_images
-from frcnn.model.data.folders import holds, with_suffix
+from frcnn.model.data.folders import folded, holds, with_suffix
 from frcnn.model.data.listing import Entry, Flag, Layout, Listing, Mark, Notes, Splits, reading
 from frcnn.model.data.splits import WHOLE, split_of_file, split_of_folders
 from frcnn.model.errors import DataError
@@ -68,13 +68,19 @@ def coco_splits(root: Path, files: Sequence[Path], notes: Notes) -> Splits:
             found.setdefault(split or WHOLE, []).append(file)
     if len(found) > 1 and WHOLE in found and "train" not in found:
         found["train"] = found.pop(WHOLE)
-    return {split: partial(_read_only_file, own, notes) for split, own in found.items()}
+    return {split: partial(_read_nearest, own, notes) for split, own in found.items()}
 
 
-def _read_only_file(files: list[Path], notes: Notes) -> Listing:
-    if len(files) > 1:
-        raise DataError(f"name one of these COCO files: {', '.join(map(str, files))}")
-    return read_coco(files[0], notes)
+def _read_nearest(files: list[Path], notes: Notes) -> Listing:
+    """Read the file nearest to the top of the folder, where `annotations` counts as the top."""
+    depths = [len(file.parts) - (folded(file.parent.name) == "annotations") for file in files]
+    nearest = [file for file, depth in zip(files, depths, strict=True) if depth == min(depths)]
+    if len(nearest) > 1:
+        raise DataError(f"name one of these COCO files: {', '.join(map(str, nearest))}")
+    for file in files:
+        if file not in nearest:
+            notes.add("Left out, COCO files in other folders", file)
+    return read_coco(nearest[0], notes)
 
 
 def read_coco(path: Path, notes: Notes) -> Listing:

@@ -21,6 +21,7 @@ class Export(NamedTuple):
 
 _CONVERT = "Convert it to COCO JSON, Pascal VOC or YOLO"
 EXPORTS = (
+    Export("a failed export, as it is empty", ".json .yaml .yml", rb"\A\s*\Z", "Export it again"),
     Export(
         "labelme's JSON", ".json", rb'"shapes"\s*:', "Convert it with labelme's labelme2coco.py"
     ),

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -54,7 +55,9 @@ class Source:
         dataset = assemble(listing, self._notes) if listing.entries else Dataset([], [])
         boxes = sum(len(sample.boxes) for sample in dataset.samples)
         if not boxes:
-            raise DataError(f"{where} has no labelled boxes")
+            others = ", ".join(name for name in self.splits if name != split)
+            hint = f". The other splits are {others}" if others else ""
+            raise DataError(f"{where} has no labelled boxes{hint}")
         counts = len(dataset.samples), boxes, len(dataset.categories)
         log.info("Read %s as %s: %d images, %d boxes, %d classes", where, listing.format, *counts)
         if crowds := sum(int(sample.crowd.sum()) for sample in dataset.samples):
@@ -97,15 +100,20 @@ def _splits_of_folder(root: Path, notes: Notes) -> Splits:
     files = dataset_files(root, notes)
     annotations = voc_files(root, files, notes)
     voc = VocFolder(root, annotations, files).splits(notes) if annotations else {}
-    # A few XML files in another format's folder are strays.
-    is_voc = voc and 2 * len(annotations) > len(with_suffix(files, *SUFFIXES))
-    if is_voc and WHOLE not in voc:
+    if 2 * len(annotations) > len(with_suffix(files, *SUFFIXES)):  # Or else they may be strays.
+        if WHOLE in voc:
+            # A folder that was converted in place is read in the format that has its splits.
+            with suppress(DataError):
+                if len(converted := _coco_or_yolo(root, files, notes)) > 1:
+                    return converted
         return voc
-    other = coco_splits(root, files, notes) or yolo_splits(root, files, notes)
-    # A folder that was converted in place is read in the format that keeps its splits apart.
-    if splits := (voc if is_voc and len(other) <= 1 else other or voc):
+    if splits := _coco_or_yolo(root, files, notes) or voc:
         return splits
     raise DataError(
         foreign_export(files)
         or f"{root} holds no COCO JSON file, Pascal VOC annotations or YOLO labels"
     )
+
+
+def _coco_or_yolo(root: Path, files: Sequence[Path], notes: Notes) -> Splits:
+    return coco_splits(root, files, notes) or yolo_splits(root, files, notes)

@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum
+from json import JSONDecodeError
 from pathlib import Path
 from typing import Annotated, NamedTuple
+from xml.etree.ElementTree import ParseError
 
 from pydantic import BeforeValidator
 
@@ -94,5 +96,8 @@ def reading(path: Path) -> Iterator[None]:
     """Turn a parser's error into one that names the file."""
     try:
         yield
-    except (ValueError, SyntaxError, OverflowError) as error:
+    except (JSONDecodeError, ParseError) as error:
+        kind = "XML" if isinstance(error, ParseError) else "JSON"
+        raise DataError(f"cannot read {path}: it is not valid {kind}: {error}") from error
+    except (ValueError, OverflowError) as error:
         raise DataError(f"cannot read {path}: {explain(error)}") from error

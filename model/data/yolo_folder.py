@@ -1,5 +1,6 @@
 """A YOLO folder: its class names, and the images of each split."""
 
+import logging
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -20,6 +21,8 @@ from frcnn.model.errors import DataError
 from frcnn.model.imaging.decoding import SUFFIXES
 from frcnn.model.labels.files import parse_yaml, read_names
 from frcnn.model.text import read_text
+
+log = logging.getLogger(__name__)
 
 NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels", "labels.txt")
 """Where labelImg, Label Studio, Darknet and Roboflow keep the names when there is no YAML file."""
@@ -58,6 +61,7 @@ class YoloConfig:
 
     def read(self, images: Sequence[Path]) -> Listing:
         """Read these images' labels."""
+        log.info("Taking the class names from %s", self.path)
         return read_yolo(images, self.names, self.notes, "kpt_shape" in self.fields)
 
     def _read_places(self, places: list[str]) -> Listing:

@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from frcnn.model.data.dataset import Dataset
-from frcnn.model.evaluation.scores import Mistake, Scores
+from frcnn.model.evaluation.scores import Scores
+from frcnn.model.evaluation.threshold import Mistake
 
 WORST = 9
 

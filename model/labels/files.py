@@ -43,8 +43,9 @@ def read_names(path: Path) -> list[str]:
             names = _names_in_label_map(text)
         else:
             names = names_in_lines(text.splitlines())
-    except csv.Error as error:
-        raise ValueError(f"it is not valid CSV: {error}") from error
+    except (csv.Error, json.JSONDecodeError) as error:
+        kind = "CSV" if isinstance(error, csv.Error) else "JSON"
+        raise ValueError(f"it is not valid {kind}: {error}") from error
     if not names:
         raise ValueError("it holds no class names")
     return [tidy(name) for name in names]

@@ -40,7 +40,7 @@ def match_names(names: Iterable[str], among: Iterable[str]) -> dict[str, str]:
     An equal name is preferred to another spelling, and that to the other word of VOC or COCO.
     """
     unmatched, free = list(dict.fromkeys(names)), list(dict.fromkeys(among))
-    matches = {}
+    matches: dict[str, str] = {}
     for key in (str, spelling_key, _meaning_key):
         by_key = {key(candidate): candidate for candidate in reversed(free)}
         matches |= {name: by_key[key(name)] for name in unmatched if key(name) in by_key}

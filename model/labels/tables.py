@@ -14,6 +14,7 @@ NAME_FIELDS += ["names", "labels", "classes"]
 ID_FIELDS = "id classid labelid categoryid index idx".split()
 
 _NUMBERED_LINE = re.compile(r"(\d+)(?:\s*[:,;=]\s*|[.)]?\s+|$)(.*)")
+_NO_DELIMITER = "\x1f"
 _REMARK = re.compile(r"#\s+\S|```")
 _HEADER_LINE = re.compile(r"(class.?)?(id|index)\W+(class.?)?(name|label|class)", re.IGNORECASE)
 
@@ -65,8 +66,11 @@ def names_in_table(text: str) -> list[str]:
 def _rows(text: str) -> list[list[str]]:
     """The rows that hold anything, all of one length, without the empty columns."""
     text = re.sub(r"\Asep=.", "", text)  # Excel's hint.
-    lines = [line for line in text.splitlines() if not _REMARK.match(line)]
-    delimiter = max("\t;,", key=lambda mark: sum(mark in line for line in lines))
+    lines = [line for line in text.splitlines() if line.strip() and not _REMARK.match(line)]
+    uses = {mark: sum(mark in line for line in lines) for mark in "\t;,"}
+    delimiter = max(uses, key=lambda mark: uses[mark])
+    if 2 * uses[delimiter] < len(lines):  # It is part of a name, in a table of one column.
+        delimiter = _NO_DELIMITER
     reader = csv.reader(io.StringIO("\n".join(lines)), delimiter=delimiter, skipinitialspace=True)
     rows = [[cell.strip() for cell in row] for row in reader if "".join(row).strip()]
     used = sorted({column for row in rows for column, cell in enumerate(row) if cell})
@@ -74,6 +78,8 @@ def _rows(text: str) -> list[list[str]]:
 
 
 def _under_header(header: list[str], rows: list[list[str]]) -> list[str]:
+    if not header[-1]:
+        raise ValueError("a row is longer than its header. Put quotes around names with commas")
     columns = {title: [row[place] for row in rows] for place, title in enumerate(header)}
     numeric = [title for title, cells in columns.items() if _all_ids(cells)]
     worded = [title for title in header if title not in numeric]
@@ -92,7 +98,10 @@ def _without_header(rows: list[list[str]]) -> list[str]:
     numeric = [column for column in columns if _all_ids(column)]
     worded = [column for column in columns if not _all_ids(column)]
     if len(numeric) != 1 or len(worded) != 1:
-        raise ValueError("its columns are unclear. Give it a header row with `id` and `name`")
+        raise ValueError(
+            "it needs one column of names and at most one of whole numbers, or else a header row "
+            "with `id` and `name`"
+        )
     return in_id_order(zip(numeric[0], worded[0], strict=True))
 
 
