@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import shutil
+import signal
 import sys
 from pathlib import Path
 
@@ -168,6 +169,23 @@ def test_no_job_overwrites_what_it_did_not_write(photos, suffix):
     running = Journal(Path(f".{out}.job"))
     assert_refused("another job is running", photos)
     running.close()
+
+
+def test_ctrl_c_gives_up_a_scene_and_writes_what_is_done(photos, stages, monkeypatch):
+    patch(0).resize((1280, 1280)).save("scene.png")
+    add = Journal.add
+
+    def add_and_interrupt(journal, record):
+        add(journal, record)
+        signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(Journal, "add", add_and_interrupt)
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # A runner may ignore it.
+    with pytest.raises(SystemExit, match="130"):
+        detect(photos / "d.png", "scene.png", "--tile=64", "--out=out.json")
+    signal.signal(signal.SIGINT, usual)
+    assert stages.calls < 27 * 27
+    assert len(COCO("out.json").imgs) == 1
 
 
 def test_a_model_that_was_trained_again_is_another_job(photos):

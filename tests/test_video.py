@@ -149,6 +149,18 @@ def test_a_recording_with_no_stated_length_is_whole(capsys):
     assert len(printed(capsys)) == 5
 
 
+def test_joined_recordings_of_two_sizes_are_one_video(capsys):
+    parts = [patches(6), [image.resize((192, 128)) for image in patches(6)]]
+    joined = b"".join(write_clip("part.ts", images).read_bytes() for images in parts)
+    Path("joined.ts").write_bytes(joined)
+    detect("joined.ts", "--draw=.")
+    lines = printed(capsys)
+    assert [line["seconds"] for line in lines] == [index / 10 for index in range(12)]
+    assert [line["image"]["width"] for line in lines] == [96] * 6 + [192] * 6
+    assert_labels_fit_frames(lines)
+    assert len(list(opencv_frames("joined.mp4"))) == 12
+
+
 def test_a_file_that_is_no_video_fails_alone(capsys, caplog):
     Path("empty.mp4").touch()
     no_index = write_clip("no-index.mp4", patches(5))

@@ -64,18 +64,26 @@ class Video:
             yield next(run)
 
     def _frames(self) -> Iterator[Frame]:
-        index, seconds, start, turn = -1, 0.0, None, None
+        index, seconds, last_time, turn = -1, 0.0, None, None
         for decoded in self._decoder.frames():
             self._limits.check_size(decoded.width, decoded.height)
+            time = self._decoder.time_of(decoded)
             if index < 0:
-                start, turn = decoded.time, turn_of(decoded)
-            index, previous = index + 1, seconds
-            is_timed = start is not None and decoded.time is not None
-            seconds = decoded.time - start if is_timed else index / self.rate
-            if self._decoder.damaged:  # Lost frames keep their numbers.
-                index += max(0, round((seconds - previous) * self.rate) - 1)
+                turn = turn_of(decoded)
+            else:
+                step = self._step(last_time, time)
+                seconds += step
+                if self._decoder.damaged:  # Lost frames keep their numbers.
+                    index += max(0, round(step * self.rate) - 1)
+            index, last_time = index + 1, time
             yield Frame(index, round(seconds, 6), decoded, turn)
         if index < 0:
             raise ImageError("the video has no frame that can be decoded")
         if self._decoder.damaged and not self.live:
             raise ImageError(f"the video is damaged or cut off; its last good frame is {index}")
+
+    def _step(self, earlier: float | None, later: float | None) -> float:
+        """The seconds between frames. Raw streams have no clock, and joined files restart it."""
+        if earlier is None or later is None or later < earlier:
+            return 1 / self.rate
+        return later - earlier

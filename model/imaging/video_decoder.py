@@ -1,8 +1,10 @@
 """PyAV's part in reading a video: opening it, decoding it, and noticing damage."""
 
 import errno
+import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 from PIL import Image
@@ -18,7 +20,7 @@ except ImportError as missing:
         'video needs PyAV: install frcnn-serve with its `video` extra, as in pip install ".[video]"'
     ) from missing
 
-VideoFrame = av.VideoFrame
+VideoFrame: TypeAlias = av.VideoFrame
 
 TIMEOUT = 15
 """Seconds that a stream may stay silent. A camera's key frames can be ten seconds apart."""
@@ -57,6 +59,12 @@ class Decoder:
             self._stream.codec_context.thread_type = "AUTO"
             self._stream.codec_context.thread_count = DECODER_THREADS
 
+    def time_of(self, frame: VideoFrame) -> float | None:
+        """A frame's time, from any origin. A camera's Motion JPEG has only its time of arrival."""
+        is_untimed = self._container.format.flags & av.format.Flags.no_timestamps.value
+        seconds: float | None = time.monotonic() if self.live and is_untimed else frame.time
+        return seconds
+
     def close(self) -> None:
         """Close the file or the connection."""
         self._container.close()
@@ -79,18 +87,23 @@ class Decoder:
 
     def _packets(self) -> Iterator[av.Packet]:
         """The packets that are whole, and then an empty one, which drains the decoder."""
-        failure = None
+        failure, suspect = None, None
         try:
             for packet in self._container.demux(self._stream):
-                if packet.is_corrupt:
-                    self.damaged = True
-                elif packet.size:
+                if not packet.size:
+                    continue
+                # A mark of corruption on the last packet means a cut. Elsewhere it may only be the
+                # seam between joined MPEG-TS files, so the decoder is the judge.
+                if suspect is not None:
+                    yield suspect
+                suspect = packet if packet.is_corrupt else None
+                if suspect is None:
                     yield packet
         except av.FFmpegError as error:
             # FFmpeg reports EIO when the sender closes an HTTP stream that has no length.
             if not (self.live and error.errno == errno.EIO):
                 failure = _reason(error)
-        self.damaged |= bool(failure) or self._is_short()
+        self.damaged |= bool(failure) or suspect is not None or self._is_short()
         drain = av.Packet()
         drain.time_base = self._stream.time_base
         yield drain

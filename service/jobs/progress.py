@@ -1,6 +1,8 @@
-"""How far a job has come."""
+"""What the person at the terminal sees of a job, and how they stop it."""
 
 import logging
+import signal
+import threading
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -29,7 +31,7 @@ class Progress:
 
     def expect(self, more: int) -> None:
         """Add to the total, which counts each file as one until it is opened."""
-        self._bar.total += more
+        self._bar.total = (self._bar.total or 0) + more
 
 
 @contextmanager
@@ -45,3 +47,22 @@ def showing_progress(files: int) -> Iterator[Progress]:
         log.info(
             "%d done, %d failed, %d skipped", counts["done"], counts["failed"], counts["skipped"]
         )
+
+
+@contextmanager
+def set_on_interrupt(event: threading.Event) -> Iterator[None]:
+    """Have Ctrl-C tell the worker threads too. Or it would wait for a whole scene to be done."""
+
+    def interrupt(*_: object) -> None:
+        event.set()
+        raise KeyboardInterrupt
+
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    if not is_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -19,7 +19,7 @@ from frcnn.service.jobs.job import Job
 from frcnn.service.jobs.journal import Journal
 from frcnn.service.jobs.outputs import LinesFile, Output, check_place, journal_for
 from frcnn.service.jobs.pictures import is_own
-from frcnn.service.jobs.progress import showing_progress
+from frcnn.service.jobs.progress import set_on_interrupt, showing_progress
 from frcnn.service.jobs.worker import Worker
 from frcnn.weights.download import sha256_of
 
@@ -59,7 +59,11 @@ def run_job(request: Request, load: Callable[[], tuple[Detector, int]]) -> None:
         output = _output(request, journal, detector)
         draws, makes_stills = request.drawings is not None, output.stills is not None
         worker = Worker(detector, request.options, request.limits, draws, makes_stills)
-        with showing_progress(len(sources)) as progress, closing(output):
+        with (
+            showing_progress(len(sources)) as progress,
+            closing(output),
+            set_on_interrupt(worker.stopping),
+        ):
             job = Job(worker, threads, journal, output, progress, request.drawings)
             for are_videos, group in groupby(sources, lambda source: source.is_video):
                 if are_videos:

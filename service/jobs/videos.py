@@ -22,7 +22,7 @@ def run_video(job: Job, source: Source, every: int) -> None:
         return
     try:
         _VideoRun(job, source, every).run()
-    except (ImageError, OptionError, PermissionError) as error:
+    except (ImageError, OptionError) as error:
         job.fail(Failure(Place(source.name), str(error)))
 
 
@@ -33,7 +33,8 @@ class _VideoRun:
         self.job, self.source, self.every = job, source, every
         self.video = Video(source.location, every, job.worker.limits)
         # A live stream cannot be read again, so a later run numbers on from the one before.
-        self.first, self.start = job.journal.recall("next of stream", source.name) or (0, 0.0)
+        following: tuple[int, float] = job.journal.recall("next of stream", source.name) or (0, 0)
+        self.first, self.start = following
 
     def run(self) -> None:
         job, recorder, frames = self.job, None, 0

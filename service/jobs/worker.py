@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -64,6 +65,8 @@ class Worker:
     limits: Limits
     draws: bool
     makes_stills: bool
+    stopping: threading.Event = field(default_factory=threading.Event)
+    """Once it is set, an image is given up at its next tile."""
     _one_large: threading.Lock = field(default_factory=threading.Lock)
 
     def tasks_of(self, source: Source) -> Iterator[Task | Failure]:
@@ -95,7 +98,7 @@ class Worker:
 
     def run(self, task: Task, known: Result | None = None) -> Outcome:
         """Detect, unless the result is known already, and make the pictures that are wanted."""
-        result = known or self.detector.run(task.image, self.options, Stopwatch(), self.limits)
+        result = known or self._detect(task.image)
         wants_still = self.makes_stills and not task.place.is_whole_file and not known
         drawing: Image.Image | bytes | None = None
         still = None
@@ -106,3 +109,10 @@ class Worker:
                 drawn = draw(pixels, result, in_place=True)
                 drawing = drawn if task.source.is_video else jpeg_of(drawn)
         return Outcome(task.source, task.place, result, drawing, still)
+
+    def _detect(self, image: ImageSource) -> Result:
+        steps = self.detector.steps(image, self.options, Stopwatch(), self.limits)
+        while not self.stopping.is_set():
+            if result := next(steps):
+                return result
+        raise CancelledError
