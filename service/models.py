@@ -16,6 +16,7 @@ from frcnn.model.detector import Detector
 from frcnn.model.engines.base import Engine
 from frcnn.model.errors import FrcnnError, ModelError, OptionError, explain
 from frcnn.service.sources import Source, Sources
+from frcnn.weights.catalogue import BUILT_IN, BUILT_IN_FILE
 
 log = logging.getLogger(__name__)
 
@@ -151,7 +152,9 @@ class ModelSet:
 
 
 def _digest(source: Source) -> bytes:
-    """A hash of a model's file. A catalogue name always means the same weights."""
+    """A hash of a model's file. The name of a published model always means the same weights."""
+    if source in (None, BUILT_IN):
+        source = BUILT_IN_FILE
     if not isinstance(source, Path) or not source.is_file():
         return str(source).encode()
     with source.open("rb") as file:

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-import traceback
 from collections.abc import AsyncIterator, Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing
@@ -62,9 +61,6 @@ class Worker:
         self._busy_since = time.monotonic()
         try:
             return call()
-        except Exception as error:
-            _drop_locals(error)
-            raise
         finally:
             self._busy_since = None
 
@@ -164,10 +160,3 @@ def _finish(steps: Steps[T]) -> T:
     *_, result = steps
     assert result is not None
     return result
-
-
-def _drop_locals(error: BaseException | None) -> None:
-    """A traceback would keep a failed job's pixels alive until the next garbage collection."""
-    while error:
-        traceback.clear_frames(error.__traceback__)
-        error = error.__context__

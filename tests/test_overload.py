@@ -1,6 +1,8 @@
 """Limits, a full queue, clients that leave, and engines that fail."""
 
+import gc
 import socket
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -308,3 +310,38 @@ def test_a_network_that_gives_nan_is_a_500(stages, monkeypatch):
     with in_thread(stages.detector) as client:
         monkeypatch.setattr(stages.detector, "_find", not_finite)
         assert client.post("/detect", content=RED).status_code == 500
+
+
+def test_no_body_is_left_for_the_garbage_collector(stages):
+    """A process that has imported torch almost never collects its oldest objects."""
+    junk = bytes(2_000_000)
+    part = b'--b\r\nContent-Disposition: form-data; name="image"; filename="a"\r\n\r\n'
+    form = "Content-Type: multipart/form-data; boundary=b\r\n"
+    requests = [
+        ("", junk, 0),
+        ("", RED + junk, 0),
+        ("", b'{"image": "' + b"!" * len(junk) + b'"}', 0),
+        ("", junk, 1),
+        (form, part + RED + junk + b"\r\n--b--", 0),
+        (form, part + junk + b"\r\n" + part + b"\r\n--b--", 0),
+        (form, part + junk, 1),
+    ]
+    with in_thread(stages.detector, workers=1) as client:
+        client.post("/detect", content=RED)
+        gc.disable()
+        tracemalloc.start()
+        try:
+            for stays in (True, False):
+                for header, body, missing in requests:
+                    head = f"{header}Content-Length: {len(body) + missing}"
+                    with started_upload(client, head, body) as sent:
+                        if stays and not missing:
+                            status_on(sent)
+            state = client.server.server_state
+            until(lambda: len(state.connections) == 1 and not state.tasks)
+            client.get("/healthz")
+            kept, _ = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+            gc.enable()
+    assert kept < len(junk)

@@ -1,6 +1,7 @@
 """Every failure as a response that names its cause."""
 
 import logging
+import traceback
 from http import HTTPStatus
 
 from fastapi import Request
@@ -28,6 +29,7 @@ TRY_AGAIN = {"Retry-After": "1"}
 
 async def error_response(request: Request, error: Exception) -> JSONResponse:
     """RFC 9457 problem JSON, except where an existing client expects its own shape."""
+    _drop_locals(error)
     headers = None
     match error:
         case HTTPException():
@@ -55,3 +57,10 @@ async def error_response(request: Request, error: Exception) -> JSONResponse:
         return JSONResponse(DeepStackFailure(error=detail).model_dump(), status, headers)
     problem = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail)
     return JSONResponse(problem.model_dump(), status, headers, PROBLEM_JSON)
+
+
+def _drop_locals(error: BaseException | None) -> None:
+    """Tracebacks form cycles, which would keep a failed request's body and pixels for long."""
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__

@@ -85,13 +85,13 @@ class UploadParser:
                     self._add(name, value, escaped=True)
             else:
                 self._images.append(body)
-        self._multipart = None
+        self.close()
         return Upload(self._images, self.fields)
 
-    def discard(self) -> None:
-        """Free the body now. Parsers and tracebacks form cycles, which would keep it for long."""
-        self._images.clear()
-        self._raw.close()
+    def close(self) -> None:
+        """The multipart parser refers to itself, and so would keep its last part for long."""
+        if self._multipart:
+            self._multipart.parser = None
         self._multipart = None
 
     def _on_file(self, file: File) -> None:
@@ -99,7 +99,6 @@ class UploadParser:
         # A browser sends an empty, nameless file for each file input that was left blank.
         if file.size or file.file_name:
             self._images.append(file.file_object.getvalue())
-            file.file_object.truncate(0)
         self._check_count()
 
     def _on_field(self, field: Field) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, closing, contextmanager
 from typing import Any
 
 from fastapi import HTTPException, Request, Response
@@ -72,13 +72,12 @@ class Gate:
         async with _interruptible() as interrupt:
             visit = Visit(interrupt, trusted=not request.state.key_to_come)
             self._uploads.visits.append(visit)
-            parser = UploadParser()
             try:
-                upload = await self._read(request, visit, parser)
+                with closing(UploadParser()) as parser:
+                    upload = await self._read(request, visit, parser)
                 with _watching(request, visit):
                     yield upload
             finally:
-                parser.discard()
                 self._uploads.visits.remove(visit)
 
     def interrupt_all(self) -> None:
