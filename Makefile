@@ -1,20 +1,19 @@
 # Each target first sets up what it needs, in .venv. Pass flags as in: make serve ARGS="--port 9000"
 # TORCH=cpu takes PyTorch's CPU build, without the CUDA libraries. TORCH=cu126 suits older GPUs.
+# TORCH_VERSION=2.11 takes that release, in an environment of its own. The default is the newest.
 PYTHON ?= python3
-VENV ?= .venv
+VENV := .venv$(if $(TORCH_VERSION),-$(TORCH_VERSION))
+PINS := $(if $(TORCH_VERSION),'torch==$(TORCH_VERSION).*')
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: serve test test-oldest-torch test-system lint check-official check-gpu
+.PHONY: serve test test-system lint check-official check-gpu
 
 serve: $(VENV)/.installed
 	$(BIN)/frcnn serve $(ARGS)
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest $(ARGS)
-
-test-oldest-torch:
-	$(MAKE) test VENV=.venv-oldest PINS="'torch==2.11.*'"
 
 # These also need chromium, java, nginx and npm on the PATH.
 test-system: $(VENV)/.installed-system-tests

@@ -19,17 +19,24 @@ Predict = Callable[[np.ndarray], Sequence[np.ndarray]]
 """(3, P, Q) pixels from 0 to 1, to boxes, labels and scores."""
 
 
-def eager(name: str, checkpoint: Path) -> Predict:
+def eager(name: str, checkpoint: Path, device: str = "cpu", autocast: bool = False) -> Predict:
+    """A model named `pickled` was saved whole, by our own benchmark."""
     import torch
 
     from benchmarks.wrapped import wrapped
 
-    model = wrapped(name)
-    model.load_state_dict(torch.load(checkpoint))
+    if name == "pickled":
+        model = torch.load(checkpoint, weights_only=False)
+    else:
+        model = wrapped(name)
+        model.load_state_dict(torch.load(checkpoint))
+    model.to(device)
 
     @torch.inference_mode()
-    def predict(pixels: np.ndarray) -> list[np.ndarray]:
-        return [tensor.numpy() for tensor in model([torch.from_numpy(pixels)])[0].values()]
+    def predict(pixels: np.ndarray) -> list[torch.Tensor]:
+        with torch.autocast(torch.device(device).type, enabled=autocast):
+            (found,) = model([torch.from_numpy(pixels).to(device)])
+        return [found["boxes"].float().cpu(), found["labels"].cpu(), found["scores"].float().cpu()]
 
     return predict
 
@@ -74,13 +81,15 @@ def main(
     checkpoint: Path,
     *,
     port: int,
+    device: str = "cpu",
+    autocast: bool = False,
 ) -> None:
     if runtime == "litserve":
         from benchmarks.peer_litserve import serve
 
         return serve(name, checkpoint, port)
     if runtime == "eager":
-        predict = warm(eager(name, checkpoint))
+        predict = warm(eager(name, checkpoint, device, autocast))
     else:
         load = onnx_runtime if runtime == "onnxruntime" else openvino
         predict = warm(load(checkpoint.with_suffix(".onnx")))

@@ -36,7 +36,7 @@ class FakeStream:
 class FakeGraph(TorchDispatchMode):
     def __init__(self, cuda):
         super().__init__()
-        self.cuda, self.calls = cuda, []
+        self.cuda, self.calls, self.spoilt = cuda, [], False
 
     def capture_begin(self, pool, capture_error_mode):
         assert capture_error_mode == "thread_local", "other threads must be free to work"
@@ -47,7 +47,10 @@ class FakeGraph(TorchDispatchMode):
         self.__enter__()
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        if self.cuda.capture_fails:
+        self.spoilt |= (
+            self.cuda.capture_fails or function is torch.ops.aten._local_scalar_dense.default
+        )
+        if self.spoilt:
             raise RuntimeError("operation not permitted when stream is capturing")
         outputs = function(*args, **kwargs or {})
         self.calls.append((function, args, kwargs or {}, outputs))
@@ -55,7 +58,7 @@ class FakeGraph(TorchDispatchMode):
 
     def capture_end(self):
         self.__exit__(None, None, None)
-        if self.cuda.capture_fails:  # As torch does, it leaves the allocator in capture mode.
+        if self.spoilt:  # As torch does, it leaves the allocator in capture mode.
             raise RuntimeError("operation failed due to a previous error during capture")
         self.cuda.capturing = False
 
