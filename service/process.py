@@ -35,3 +35,5 @@ def prepare_to_serve(engine: Engine, settings: Settings) -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(M_TOP_PAD, 64 << 20)
         mallopt(M_MMAP_THRESHOLD, 32 << 20)
+        # Pillow's blocks must be above that threshold, or a worker would keep its largest image.
+        Image.core.set_block_size(64 << 20)
