@@ -1,7 +1,7 @@
 """An image in, a `Result` out. Every model and every engine goes through `Detector`."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Generator, Iterable, Iterator
+from typing import TYPE_CHECKING, Any
 
 import torch
 from PIL import Image
@@ -9,9 +9,10 @@ from torch import Tensor
 
 from frcnn.model.engines.base import Engine
 from frcnn.model.errors import OptionError
-from frcnn.model.imaging.decoding import Header, read_picture
+from frcnn.model.imaging.decoding import HUGE_PIXELS, Header, read_picture
 from frcnn.model.imaging.limits import DEFAULT_LIMITS, Limits
 from frcnn.model.imaging.sources import Channels, ImageInput, ImageSource, as_source, snapshot
+from frcnn.model.imaging.streams import VideoSource
 from frcnn.model.imaging.tiles import Window, place, plan_tiles
 from frcnn.model.imaging.transform import ImInfo, plan_resize
 from frcnn.model.model import Model
@@ -21,6 +22,12 @@ from frcnn.model.pipeline.chain import Regions
 from frcnn.model.pipeline.selection import Found, Selection, select_detections
 from frcnn.model.results import Box, Detection, ImageSize, InputSize, Options, Proposal, Result
 from frcnn.model.stopwatch import Stopwatch
+
+if TYPE_CHECKING:
+    from frcnn.model.imaging.video import Frame
+
+RESIZE_BYTES = 12
+"""For each pixel that is resized: the picture, its copy as an array, and the resizer's own."""
 
 
 class Detector:
@@ -58,8 +65,7 @@ class Detector:
         """
         if isinstance(images, str | bytes):
             raise TypeError("detect_many takes several images; for one, use detect")
-        wanted = Options(**options)
-        self.selection(wanted)  # An unknown label is refused now, not at the first result.
+        wanted = self._checked(options)
         sources = (snapshot(as_source(image, channels)) for image in images)
         return map_in_order(
             lambda source: self.run(source, wanted, Stopwatch(), limits),
@@ -67,9 +73,29 @@ class Detector:
             self.engine.workers,
         )
 
+    def detect_video(
+        self,
+        source: VideoSource,
+        *,
+        every: int = 1,
+        limits: Limits = DEFAULT_LIMITS,
+        **options: Any,
+    ) -> Generator[tuple["Frame", Result], None, None]:
+        """Each frame of a video file or stream, with its result. It needs the `video` extra."""
+        from frcnn.model.imaging.video import Video
+
+        wanted = self._checked(options)
+
+        def work(frame: "Frame") -> tuple["Frame", Result]:
+            return frame, self.run(frame.image(), wanted, Stopwatch(), limits)
+
+        return Video(source, every, limits).map(work, self.engine.workers)
+
     def memory_for(self, header: Header, options: Options) -> int:
         """An upper estimate of the bytes that `run` holds for an image, besides the network's."""
-        return header.memory
+        pixels = header.width * header.height
+        resized = pixels if self._needs_every_pixel(options) else min(pixels, HUGE_PIXELS)
+        return max(header.memory, RESIZE_BYTES * resized)
 
     def run(
         self,
@@ -97,10 +123,8 @@ class Detector:
         """
         selection = self.selection(options)
         with timed("decode"):
-            every_pixel = self.engine.precision == "fp32" or options.tile
-            picture = read_picture(
-                image, None if every_pixel else self.spec.resize, limits, options.value_range
-            )
+            shrink_for = None if self._needs_every_pixel(options) else self.spec.resize
+            picture = read_picture(image, shrink_for, limits, options.value_range)
         info = plan_resize(*picture.size, self.spec.resize)
         tiles = plan_tiles(*picture.size, options.tile, limits.max_tiles) if options.tile else []
         found, regions = self._find(picture.pixels, info, selection, timed)
@@ -145,6 +169,16 @@ class Detector:
     def warm_up(self) -> None:
         """Run once, so that the first real image does not pay for the engine's set-up."""
         self.detect(Image.effect_noise((640, 480), 64))
+
+    def _checked(self, keywords: dict[str, Any]) -> Options:
+        """A lazy call's options. An unknown label is refused now, not at the first result."""
+        options = Options(**keywords)
+        self.selection(options)
+        return options
+
+    def _needs_every_pixel(self, options: Options) -> bool:
+        """Tiles are cut from the whole image, and fp32 gives exactly what the model would."""
+        return self.engine.precision == "fp32" or options.tile is not None
 
     def _find(
         self, image: Image.Image, info: ImInfo, selection: Selection, timed: Stopwatch

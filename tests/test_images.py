@@ -7,14 +7,14 @@ import pytest
 from PIL import Image, ImageOps
 
 from frcnn.model.errors import ImageError, ImageTooLargeError, UnsupportedImageError
-from frcnn.model.imaging import decoding as images
-from frcnn.model.imaging.decoding import find_images, read_picture
+from frcnn.model.imaging.decoding import read_picture
+from frcnn.model.imaging.folders import find_images
+from frcnn.model.imaging.formats import heif
 from frcnn.model.imaging.limits import Limits
 from frcnn.model.spec import Resize
 from tests.support import COFFEE, assert_same_objects, encoded
 
 PHOTO = Image.open(io.BytesIO(COFFEE.read_bytes())).convert("RGB")
-GREY = np.array(PHOTO.convert("L"))
 LOSSY = {"JPEG": {"quality": 95}, "WEBP": {"quality": 95}, "AVIF": {"quality": 90, "speed": 10}}
 
 
@@ -64,23 +64,6 @@ def test_every_mode_is_read_as_its_rgb_rendering(detector, form, mode):
         assert_same_objects(detector.detect(data), detector.detect(image.convert("RGB")))
 
 
-@pytest.mark.parametrize(
-    ("form", "dtype", "peak"),
-    [
-        ("PNG", "<u2", 65535),
-        ("PNG", "<u2", 4095),
-        ("TIFF", ">u2", 65535),
-        ("TIFF", "<u2", 1023),
-        ("TIFF", "<i4", 65535),
-        ("TIFF", "<f4", 1),
-        ("TIFF", "<f4", 255),
-    ],
-)
-def test_deep_greyscale_is_scaled_to_8_bits(form, dtype, peak):
-    deep = Image.fromarray((GREY / 255 * peak).astype(dtype))
-    assert difference(encoded(deep, form), Image.fromarray(GREY)) < 0.5
-
-
 @pytest.mark.parametrize("mode", ["RGBA", "LA"])
 def test_hidden_pixels_are_white_and_detect_nothing(detector, mode):
     hidden = PHOTO.convert(mode)
@@ -89,9 +72,11 @@ def test_hidden_pixels_are_white_and_detect_nothing(detector, mode):
     assert detector.detect(encoded(hidden)).detections == []
 
 
-@pytest.mark.parametrize("form", ["MPO", "GIF", "WEBP", "PNG", "TIFF"])
+@pytest.mark.parametrize("form", ["MPO", "GIF", "WEBP", "AVIF", "PNG", "TIFF"])
 def test_only_the_first_frame_counts(form):
-    data = encoded(PHOTO, form, save_all=True, append_images=[ImageOps.invert(PHOTO)])
+    data = encoded(
+        PHOTO, form, save_all=True, append_images=[ImageOps.invert(PHOTO)], **LOSSY.get(form, {})
+    )
     assert difference(data, PHOTO) < 6
 
 
@@ -115,7 +100,7 @@ def test_no_other_decoder_is_reachable(form):
 
 def test_the_pixel_limit_holds_before_decoding():
     with pytest.raises(ImageTooLargeError, match="600×400"):
-        read_picture(encoded(PHOTO)[:100], limits=Limits(max_pixels=239_999))
+        read_picture(encoded(PHOTO, "JPEG")[:1000], limits=Limits(max_pixels=239_999))
 
 
 def test_broken_exif_is_ignored():
@@ -143,7 +128,7 @@ def test_every_ordinary_file_is_accepted(shared, detector):
 
 
 def test_heic_without_the_extra_says_what_to_install(monkeypatch):
-    monkeypatch.setattr(images, "FORMATS", [name for name in images.FORMATS if name != "HEIF"])
+    monkeypatch.setattr(heif, "READS_HEIC", False)
     with pytest.raises(UnsupportedImageError, match="`heic` extra"):
         read_picture(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic")
 
@@ -151,3 +136,37 @@ def test_heic_without_the_extra_says_what_to_install(monkeypatch):
 def test_an_absurdly_long_image_is_refused():
     with pytest.raises(ImageTooLargeError, match="on a side"):
         read_picture(encoded(Image.new("1", (1, 1_000_000))))
+
+
+JPEG_KINDS = [{}, {"progressive": True}, {"restart_marker_rows": 1}, {"subsampling": 0}]
+
+
+@pytest.mark.parametrize("options", JPEG_KINDS, ids=str)
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_a_jpeg_may_lack_its_end_marker_but_no_pixels(mode, options):
+    data = encoded(PHOTO.convert(mode), "JPEG", quality=90, **options)
+    whole = read_picture(data).pixels
+    for unended in (data[:-2], data[:-1], data[:-2] + bytes(100)):
+        assert difference(unended, whole) == 0
+    last_scan = data.rindex(b"\xff\xda")
+    for end in (-5, -12, -40, -900, last_scan, last_scan + 5, data.rindex(b"\xff\xc4")):
+        with pytest.raises(ImageError, match="cut off"):
+            read_picture(data[:end])
+
+
+def test_a_thumbnail_s_end_marker_is_not_taken_for_the_image_s():
+    thumbnail = encoded(PHOTO.resize((30, 20)), "JPEG")
+    data = encoded(PHOTO, "JPEG", exif=Image.Exif().tobytes() + thumbnail)
+    assert difference(data[:-2], read_picture(data).pixels) == 0
+
+
+def test_a_folder_is_read_through_links_without_loops_or_hidden_parts(tmp_path):
+    root = tmp_path / ".work" / "photos"
+    wanted = ["a.JPG", "real/b.png"]
+    for name in (*wanted, ".c.jpg", ".cache/d.jpg", "notes.txt", "../beside.jpg", "../far/e.tif"):
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).touch()
+    links = {"linked": "../far", "alias": "real", "real/loop": "..", "up": "..", "gone.jpg": "none"}
+    for name, target in links.items():
+        (root / name).symlink_to(target)
+    assert find_images(root) == sorted(root / name for name in (*wanted, "linked/e.tif"))

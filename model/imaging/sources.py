@@ -30,6 +30,13 @@ class Samples:
     """(H, W, C) values of any depth: grey or RGB, perhaps followed by alpha."""
 
     values: NDArray[Any]
+    nodata: float | None = None
+    """The value of a sample that holds no measurement."""
+    transparent: int | tuple[int, ...] | None = None
+    """The colour that a PNG names as transparent."""
+    white_is_zero: bool = False
+    premultiplied: bool = False
+    """Whether the colours are already multiplied by alpha."""
 
 
 ImageSource = Encoded | Page | Samples | Image.Image
