@@ -42,16 +42,9 @@ def find_range(measured: NDArray[Any]) -> tuple[float, float]:
     if not measured.size:
         return 0, 0
     ordered = np.sort(measured, axis=None).astype(float)
-    low, high = _without_tails(ordered)
+    low, high = _without_tails(ordered[~np.isin(ordered, _fills(ordered))])
     if low == high:  # A few marks on a flat ground.
         return float(ordered[0]), float(ordered[-1])
-    between = ordered[(ordered > low) & (ordered < high)]
-    inner_low, inner_high = _without_tails(between) if between.size else (low, low)
-    gap = FILL_GAP * (inner_high - inner_low)
-    if gap and inner_low - low > gap:
-        low = inner_low
-    if gap and high - inner_high > gap:
-        high = inner_high
     return low, high
 
 
@@ -82,6 +75,14 @@ def bands_of(height: int, width: int) -> Iterator[slice]:
     """Runs of rows that cover an image."""
     rows = max(1, BAND_PIXELS // width)
     return (slice(top, min(top + rows, height)) for top in range(0, height, rows))
+
+
+def _fills(ordered: NDArray[Any]) -> list[float]:
+    low, high = _without_tails(ordered)
+    between = ordered[(ordered > low) & (ordered < high)]
+    inner_low, inner_high = _without_tails(between) if between.size else (low, low)
+    gap = FILL_GAP * (inner_high - inner_low)
+    return [end for end in (low, high) if gap and not inner_low - gap < end < inner_high + gap]
 
 
 def _without_tails(ordered: NDArray[Any]) -> tuple[float, float]:

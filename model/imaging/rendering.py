@@ -75,8 +75,9 @@ def _measure(samples: Samples, colours: int) -> tuple[tuple[float, float], float
         return EIGHT_BITS, 255
     pixels, opaque = sample_of(samples.values), 1.0
     if (alpha := _alpha(pixels, samples, colours)) is not None:
-        # Alpha need not fill its type either: 255 is common in 16 bits.
-        pixels, opaque = pixels[alpha > 0], float(alpha[np.isfinite(alpha)].max(initial=0)) or 1
+        # Alpha need not fill its type: 1 and 255 are common in any.
+        peak = int(alpha[np.isfinite(alpha)].max(initial=1))
+        pixels, opaque = pixels[alpha > 0], 2 ** peak.bit_length() - 1
     values = pixels[:, :colours]
     return find_range(values[_is_measured(values, samples)]), opaque
 
