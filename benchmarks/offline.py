@@ -15,7 +15,7 @@ import psutil
 from PIL import Image, ImageOps
 
 from benchmarks.harness import serving
-from frcnn.model.imaging.decoding import find_images
+from frcnn.model.imaging.folders import find_images
 from frcnn.service.jobs.pictures import jpeg_of
 from frcnn.service.jobs.recorder import Recorder
 

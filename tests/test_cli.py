@@ -10,7 +10,7 @@ import torch
 
 import frcnn
 from frcnn.model.engines.hardware import describe
-from frcnn.model.imaging.decoding import find_images
+from frcnn.model.imaging.folders import find_images
 from frcnn.service.cli.main import app
 from frcnn.weights.catalogue import CATALOGUE
 from frcnn.weights.loading import load_model

@@ -16,7 +16,7 @@ from frcnn.model.data.splits import SCORING, WHOLE
 from frcnn.model.data.voc_folder import VocFolder, voc_files
 from frcnn.model.data.yolo_folder import YoloConfig, yolo_list, yolo_splits
 from frcnn.model.errors import DataError
-from frcnn.model.imaging.decoding import SUFFIXES
+from frcnn.model.imaging.folders import SUFFIXES
 
 log = logging.getLogger(__name__)
 

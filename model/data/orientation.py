@@ -9,7 +9,8 @@ from torch import Tensor
 
 from frcnn.model.data.listing import Entry, Size
 from frcnn.model.errors import DataError
-from frcnn.model.imaging.decoding import FORMATS, orientation_of
+from frcnn.model.imaging.decoding import FORMATS
+from frcnn.model.imaging.orientation import orientation_of
 
 # EXIF's orientations, by what showing the photograph upright does to the stored pixels.
 AS_STORED = 1

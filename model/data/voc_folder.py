@@ -11,7 +11,7 @@ from frcnn.model.data.splits import TRAINING, by_split, split_of_folder, split_o
 from frcnn.model.data.voc import read_voc
 from frcnn.model.data.voc_pairs import by_stem, own_folders, paired, stem_of
 from frcnn.model.errors import DataError
-from frcnn.model.imaging.decoding import SUFFIXES
+from frcnn.model.imaging.folders import SUFFIXES
 
 _VOC_START = rb"<annotation[\s>/]|<bndbox|\A\s*\Z"  # An empty file is a failed export, not a stray.
 

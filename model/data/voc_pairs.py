@@ -6,7 +6,7 @@ from pathlib import Path, PurePath
 
 from frcnn.model.data.folders import folded, holds
 from frcnn.model.errors import DataError
-from frcnn.model.imaging.decoding import SUFFIXES
+from frcnn.model.imaging.folders import SUFFIXES
 
 USUAL_FOLDERS = frozenset(
     "annotations annotation labels xml xmls jpegimages pngimages images imgs img".split()

@@ -18,7 +18,7 @@ from frcnn.model.data.listing import Listing, Notes, Splits, reading
 from frcnn.model.data.splits import by_split, split_of_folder, split_of_folders
 from frcnn.model.data.yolo import label_file, read_yolo
 from frcnn.model.errors import DataError
-from frcnn.model.imaging.decoding import SUFFIXES
+from frcnn.model.imaging.folders import SUFFIXES
 from frcnn.model.labels.files import parse_yaml, read_names
 from frcnn.model.text import read_text
 

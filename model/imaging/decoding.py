@@ -8,13 +8,11 @@ from dataclasses import dataclass
 from PIL import Image, UnidentifiedImageError
 
 from frcnn.model.errors import FrcnnError, ImageError, ImageTooLargeError, UnsupportedImageError
-from frcnn.model.imaging.folders import find_images as find_images
 from frcnn.model.imaging.formats import bmp, gif, heif, jpeg, png, tiff, webp
 from frcnn.model.imaging.formats.base import Opened, damaged
 from frcnn.model.imaging.levels import UNSTATED, ValueRange
 from frcnn.model.imaging.limits import DEFAULT_LIMITS, Limits
-from frcnn.model.imaging.orientation import SIDEWAYS, UPRIGHT
-from frcnn.model.imaging.orientation import orientation_of as orientation_of
+from frcnn.model.imaging.orientation import SIDEWAYS, UPRIGHT, orientation_of
 from frcnn.model.imaging.rendering import to_rgb
 from frcnn.model.imaging.sources import Encoded, ImageSource, Page, Samples, read_bytes
 from frcnn.model.imaging.transform import plan_resize

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 
 from frcnn.model.errors import FrcnnError
-from frcnn.model.imaging.decoding import find_images
+from frcnn.model.imaging.folders import find_images
 from frcnn.model.optimize import int8 as optimization
 from frcnn.service.cli.flags import NOTHING_STATED, OverrideFlags
 from frcnn.weights.catalogue import CATALOGUE

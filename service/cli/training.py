@@ -15,7 +15,7 @@ from frcnn.model.data.validation import read_for_training
 from frcnn.model.engines.cuda.support import find_device
 from frcnn.model.errors import FrcnnError
 from frcnn.model.evaluation.scores import Scores, evaluate, unknown_classes
-from frcnn.model.imaging.decoding import find_images
+from frcnn.model.imaging.folders import find_images
 from frcnn.model.training import run
 from frcnn.service.cli.flags import (
     AUTOMATIC,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from frcnn.model.errors import FrcnnError
-from frcnn.model.imaging.decoding import find_images
+from frcnn.model.imaging.folders import find_images
 from frcnn.model.imaging.streams import is_url, is_video, without_secrets
 
 
