@@ -14,7 +14,7 @@ spec:
       automountServiceAccountToken: false
       # Or a Service named frcnn would set FRCNN_PORT to a tcp:// address.
       enableServiceLinks: false
-      # The drain, then an upload's and the queue's time limits.
+      # The drain, --shutdown-seconds and five seconds more, with room to spare.
       terminationGracePeriodSeconds: 110
       containers:
         - name: frcnn

@@ -7,15 +7,15 @@ applications:
     import_path: frcnn.service.cluster:build
     args:
       model: resnet50-lite
-      runtime: { threads: 2 } # Match num_cpus.
+      runtime: { threads: 2 } # Match num_cpus. On a shared GPU, add gpu_memory_gb.
     deployments:
       - name: Replica
         ray_actor_options:
           num_cpus: 2
-          num_gpus: 0 # A share, such as 0.25, puts four replicas on each GPU.
+          num_gpus: 0 # 1 gives each replica a card.
         max_ongoing_requests: 4 # Ray fills the nearest replica first. On a GPU, try 32.
         max_queued_requests: 256
         autoscaling_config:
           min_replicas: 1
           max_replicas: 8
-          target_ongoing_requests: 2
+          target_ongoing_requests: 2 # On a GPU, try 16.
