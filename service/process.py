@@ -1,6 +1,7 @@
 """Process-wide settings. They are made by our own programs, never on import."""
 
 import ctypes
+import logging
 import platform
 import warnings
 
@@ -19,6 +20,7 @@ def prepare_process() -> None:
     """For a process whose only job is to run frcnn."""
     Image.MAX_IMAGE_PIXELS = None  # Our own limit, which a flag can raise, takes its place.
     warnings.filterwarnings("ignore", module="PIL")
+    logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # It remarks on each damaged tag.
     torch.set_num_threads(min(torch.get_num_threads(), cores()))  # torch does not see quotas.
 
 

@@ -8,7 +8,6 @@ from pydantic import ValidationError
 
 from frcnn.model.errors import FrcnnError, explain
 from frcnn.service.logs import configure_logs
-from frcnn.service.process import prepare_process
 
 app = App(
     "frcnn",
@@ -18,24 +17,28 @@ app = App(
     default_parameter=Parameter(negative=()),
     result_action="return_none",
 )
-# By name, so that a subcommand imports only what it needs.
-for name, target in {
-    "serve": "serving:serve",
-    "detect": "detect:detect",
-    "openapi": "serving:openapi",
-    "models": "models:models",
-    "convert": "models:convert",
-    "optimize": "models:optimize",
-    "train": "training:train",
-    "eval": "training:eval_",
-}.items():
-    app.command(f"frcnn.service.cli.{target}", name=name)
+COMMANDS = {
+    "serve": ("serving:serve", "Run the HTTP service."),
+    "detect": ("detect:detect", "Find the objects in images, folders or videos, with no server."),
+    "openapi": ("serving:openapi", "Print the OpenAPI document."),
+    "models": ("models:models", "List the models that can be asked for by name."),
+    "convert": ("models:convert", "Write a checkpoint as one file that needs no flags."),
+    "optimize": ("models:optimize", "Make a model faster, and check what that costs."),
+    "train": ("training:train", "Train a model on your classes, or carry on a stopped run."),
+    "eval": ("training:eval_", "Score a model on labelled data, and suggest a threshold."),
+}
+"""Each is imported only when it is run, so its summary has to stand here."""
+for name, (target, summary) in COMMANDS.items():
+    app.command(f"frcnn.service.cli.{target}", name=name, help=summary)
 
 
 def main() -> None:
     """Run a subcommand. An error that the user can put right is one line, with no traceback."""
     configure_logs("text")
-    prepare_process()
+    if COMMANDS.keys() & sys.argv[1:2]:
+        from frcnn.service.process import prepare_process  # It imports torch, which takes seconds.
+
+        prepare_process()
     try:
         app()
     except (FrcnnError, OSError) as error:
