@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+import tifffile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
@@ -189,6 +190,16 @@ def test_a_bad_yolo_line_is_named(tmp_path, line, message):
     write(tmp_path / "classes.txt", "\n".join(CLASSES))
     write(tmp_path / "c.txt", f"\n{line}")
     with pytest.raises(DataError, match=re.escape("c.txt, line 2: ") + f".*{message}"):
+        read_dataset(tmp_path)
+
+
+def test_an_image_that_pillow_cannot_open_is_read_and_a_broken_one_is_named(tmp_path):
+    voc(tmp_path, tmp_path)
+    (tmp_path / "a.jpg").unlink()
+    tifffile.imwrite(tmp_path / "a.tif", np.ones((100, 200, 3), np.float32), photometric="rgb")
+    assert scenes_of(read_dataset(tmp_path)) == SCENES
+    write(tmp_path / "b.jpg", "Not found")
+    with pytest.raises(DataError, match=r"b\.jpg: this is not an image"):
         read_dataset(tmp_path)
 
 

@@ -4,17 +4,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from PIL import Image
 from torch import Tensor
 
 from frcnn.model.data.listing import Entry, Size
-from frcnn.model.errors import DataError
-from frcnn.model.imaging.decoding import FORMATS
-from frcnn.model.imaging.orientation import orientation_of
+from frcnn.model.errors import DataError, naming
+from frcnn.model.imaging.decoding import inspect_image
+from frcnn.model.imaging.orientation import SIDEWAYS
 
 # EXIF's orientations, by what showing the photograph upright does to the stored pixels.
 AS_STORED = 1
-MIRRORS_X, MIRRORS_Y, SWAPS_SIDES = (2, 3, 7, 8), (3, 4, 6, 7), (5, 6, 7, 8)
+MIRRORS_X, MIRRORS_Y = (2, 3, 7, 8), (3, 4, 6, 7)
 
 
 class Frame(NamedTuple):
@@ -28,7 +27,7 @@ class Frame(NamedTuple):
         corners, size = boxes.view(-1, 2, 2), boxes.new_tensor(self.size)
         mirrored = boxes.new_tensor([self.orientation in MIRRORS_X, self.orientation in MIRRORS_Y])
         corners = (size - corners).where(mirrored.bool(), corners).sort(1).values
-        return (corners.flip(2) if self.orientation in SWAPS_SIDES else corners).flatten(1)
+        return (corners.flip(2) if self.orientation in SIDEWAYS else corners).flatten(1)
 
 
 def frames_of(entries: Sequence[Entry]) -> list[Frame]:
@@ -60,14 +59,10 @@ def _ignored_exif(entry: Entry, stored: Frame) -> bool | None:
 
 
 def _upright_size(stored: Frame) -> Size:
-    return stored.size[::-1] if stored.orientation in SWAPS_SIDES else stored.size
+    return stored.size[::-1] if stored.orientation in SIDEWAYS else stored.size
 
 
 def _stored_frame(path: Path) -> Frame:
-    try:
-        with Image.open(path, formats=FORMATS) as image:
-            # Pillow gives a TIFF's size upright already, and keeps its tags out of `info`.
-            has_exif = "exif" in image.info or image.format in ("JPEG", "MPO")
-            return Frame(image.size, orientation_of(image) if has_exif else AS_STORED)
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
-        raise DataError(f"{path} cannot be read as an image: {error}") from error
+    with naming(path):
+        header = inspect_image(path.read_bytes())
+    return Frame((header.width, header.height), header.orientation)
