@@ -86,7 +86,7 @@ class ModelSet:
     def pick(self, name: str | None) -> ServedModel:
         """The current version of the model that a request asks for."""
         served, name = self.served, name or self.default
-        if name in served:
+        if name and name in served:
             return served[name]
         names = ", ".join(sorted(served))
         if name is None:

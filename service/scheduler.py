@@ -111,7 +111,7 @@ class Scheduler:
             with closing(job.steps):
                 while True:
                     async with self._turn(timed, seconds=None) as worker:
-                        result = await worker.run(partial(next, job.steps))
+                        result = await worker.run(lambda: next(job.steps))
                     if result is not None:
                         return result
 
