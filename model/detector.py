@@ -11,9 +11,10 @@ from frcnn.model.engines.base import Engine
 from frcnn.model.errors import OptionError
 from frcnn.model.imaging.decoding import HUGE_PIXELS, Header, read_picture
 from frcnn.model.imaging.limits import DEFAULT_LIMITS, Limits
+from frcnn.model.imaging.merging import SURE, View, believe
 from frcnn.model.imaging.sources import Channels, ImageInput, ImageSource, as_source, snapshot
 from frcnn.model.imaging.streams import VideoSource
-from frcnn.model.imaging.tiles import Window, place, plan_tiles
+from frcnn.model.imaging.tiles import Window, plan_tiles
 from frcnn.model.imaging.transform import ImInfo, plan_resize
 from frcnn.model.model import Model
 from frcnn.model.ops import boxes as box_ops
@@ -26,6 +27,8 @@ from frcnn.model.stopwatch import Stopwatch
 if TYPE_CHECKING:
     from frcnn.model.imaging.video import Frame
 
+MIN_VIEW_BOXES = 300
+"""How many boxes each tile may give, however few are asked for: merging drops many."""
 RESIZE_BYTES = 12
 """For each pixel that is resized: the picture, its copy as an array, and the resizer's own."""
 
@@ -127,13 +130,10 @@ class Detector:
             picture = read_picture(image, shrink_for, limits, options.value_range)
         info = plan_resize(*picture.size, self.spec.resize)
         tiles = plan_tiles(*picture.size, options.tile, limits.max_tiles) if options.tile else []
-        found, regions = self._find(picture.pixels, info, selection, timed)
         if tiles:
-            parts = []
-            for tile in tiles:
-                yield None
-                parts.append(self._find_in_tile(picture.pixels, tile, selection, timed))
-            found = Found.join([found, *parts]).suppress(selection, self.spec)
+            found, regions = yield from self._find_tiled(picture.pixels, tiles, selection, timed)
+        else:
+            found, regions = self._find(picture.pixels, info, selection, timed)
 
         proposals = None
         if options.proposals:
@@ -190,15 +190,29 @@ class Detector:
         with timed("postprocess"):
             return select_detections(regions, info, self.spec, selection), regions
 
-    def _find_in_tile(
-        self, image: Image.Image, window: Window, selection: Selection, timed: Stopwatch
-    ) -> Found:
-        tile = image.crop(window)
-        info = plan_resize(tile.height, tile.width, self.spec.resize)
-        # The limit is raised to leave room for the boxes that a seam cuts.
-        found, _ = self._find(tile, info, selection._replace(limit=3 * selection.limit), timed)
-        boxes, whole = place(found.boxes, window, image.height, image.width)
-        return found._replace(boxes=boxes).take(whole)
+    def _find_tiled(
+        self, image: Image.Image, tiles: list[Window], selection: Selection, timed: Stopwatch
+    ) -> Generator[None, None, tuple[Found, Regions]]:
+        """`_find` in the whole image and in each tile, with a pause before each tile."""
+        # Boxes that the caller does not want may still show that others are fragments.
+        wider = selection._replace(
+            score_threshold=min(selection.score_threshold, SURE),
+            limit=max(3 * selection.limit, MIN_VIEW_BOXES),
+        )
+        info = plan_resize(image.height, image.width, self.spec.resize)
+        found, regions = self._find(image, info, wider, timed)
+        whole, parts = View((0, 0, *image.size), *found), []
+        for window in tiles:
+            yield None
+            tile = image.crop(window)
+            tile_info = plan_resize(tile.height, tile.width, self.spec.resize)
+            found, _ = self._find(tile, tile_info, wider, timed)
+            parts.append(View.placed(window, *found))
+        with timed("postprocess"):
+            views = believe(whole, parts, info.scale)
+            found = Found.join([Found(view.boxes, view.scores, view.slots) for view in views])
+            wanted = found.take(found.scores > selection.score_threshold)
+            return wanted.suppress(selection, self.spec), regions
 
     def _labelled(self, found: Found) -> list[Detection]:
         rows = zip(_boxes(found.boxes), found.scores.tolist(), found.slots.tolist(), strict=True)

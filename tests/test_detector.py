@@ -79,6 +79,12 @@ def test_tiles_find_a_small_object_once_in_image_pixels(detector):
     assert person.box.corners == pytest.approx((1485, 304, 1571, 428), abs=15)
 
 
+def test_tiles_do_not_cut_a_large_object_up(detector):
+    (whole,) = detector.detect(ASTRONAUT, labels=["person"]).detections
+    tiled = detector.detect(ASTRONAUT, tile=320, labels=["person"], score_threshold=0.6)
+    assert tiled.detections == [whole]
+
+
 def test_tiles_cover_the_image_up_to_a_limit():
     covered = torch.zeros(700, 1900, dtype=torch.bool)
     for left, top, right, bottom in plan_tiles(700, 1900, 512):
@@ -88,3 +94,4 @@ def test_tiles_cover_the_image_up_to_a_limit():
     assert plan_tiles(300, 512, 512) == []
     with pytest.raises(frcnn.OptionError, match="over the limit of 100"):
         plan_tiles(4000, 4000, 256)
+    assert len(plan_tiles(11_000, 11_000, 640, max_tiles=1000)) == 529

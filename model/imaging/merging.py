@@ -1,0 +1,123 @@
+"""Which boxes to believe, of those found in a whole image and in its tiles.
+
+Each view is trusted at its own scale. A tile sees small objects well, but takes the part of a
+large one for an object. The whole image sees large objects, and guesses at tiny ones.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torchvision.ops import box_area, box_iou
+
+from frcnn.model.imaging.tiles import Window
+
+SURE = 0.5
+"""Only a box that scores above this can show another to be a fragment."""
+SEAM = 0.01
+"""How near a tile's edge a box must come to count as cut by it, as a share of the tile."""
+CLEAR = 0.05
+"""How far inside a tile a box must be for the tile to have had a clear view of it."""
+SAME_IOU = 0.5
+"""Two boxes that overlap this much mark the same thing."""
+INSIDE = 0.6
+"""A box is inside another that covers this share of it."""
+ALL_VISIBLE = 0.95
+"""A tile that holds less than this share of an object has cut it."""
+SMALL_SHARE = 0.02
+"""A box with less than this share of the area around it is an object of its own, not a part."""
+TINY_SIDE = 32
+"""In the network's pixels. Below this size, the whole image's boxes are guesses."""
+PLAIN_SIDE = 64
+"""Above this, the whole image would show an object that stands in front of another."""
+LARGE_SIDE = 128
+"""Above this, it would show an object anywhere."""
+
+
+class View(NamedTuple):
+    """What was found in one window: (D, 4) boxes in image pixels, (D,) scores and (D,) classes."""
+
+    window: Window
+    boxes: Tensor
+    scores: Tensor
+    slots: Tensor
+
+    @staticmethod
+    def placed(window: Window, window_boxes: Tensor, scores: Tensor, slots: Tensor) -> "View":
+        """From boxes in the window's own pixels."""
+        return View(window, window_boxes + window_boxes.new_tensor(window[:2] * 2), scores, slots)
+
+    def take(self, rows: Tensor) -> "View":
+        """The rows that a mask picks."""
+        return View(self.window, self.boxes[rows], self.scores[rows], self.slots[rows])
+
+    def sure(self) -> "View":
+        """The boxes that count as evidence."""
+        return self.take(self.scores > SURE)
+
+
+def believe(whole: View, tiles: Sequence[View], scale: float) -> list[View]:
+    """Each view without its doubtful boxes. `scale` is the whole image's, into the network.
+
+    A tile is compared only with the whole image and with the tiles that it overlaps.
+    """
+    uncut = [tile.take(_is_clear(tile.boxes, tile.window, whole.window, SEAM)) for tile in tiles]
+    sure_whole, sure_tiles = whole.sure(), [tile.sure() for tile in uncut]
+    windows = whole.boxes.new_tensor([tile.window for tile in tiles])
+    is_tiny = _sides(whole.boxes) * scale < TINY_SIDE
+    overruled = torch.zeros_like(is_tiny)
+    believed = []
+    for tile, window in zip(uncut, windows, strict=True):
+        neighbours = _shared_area(window[None], windows)[0].nonzero().flatten().tolist()
+        witnesses = [sure_whole, *(sure_tiles[index] for index in neighbours)]
+        is_fragment = _is_cut_object(tile, witnesses) | _is_denied(tile, sure_whole, scale)
+        believed.append(tile.take(~is_fragment))
+        overruled |= is_tiny & _is_clear(whole.boxes, tile.window, whole.window, CLEAR)
+    return [whole.take(~overruled), *believed]
+
+
+def _is_clear(boxes: Tensor, window: Window, image: Window, margin: float) -> Tensor:
+    """Which boxes lie in a window and clear of its seams. The image's own edges are no seams."""
+    edges = boxes.new_tensor(window)
+    inwards = (boxes - edges) * boxes.new_tensor([1, 1, -1, -1])
+    is_seam = edges != boxes.new_tensor(image)
+    is_near = inwards < margin * (edges[2:] - edges[:2]).max()
+    return torch.logical_not((is_near & is_seam).any(1))
+
+
+def _is_cut_object(tile: View, witnesses: Sequence[View]) -> Tensor:
+    """Which boxes match the share of an object that falls in the tile, where it reaches beyond."""
+    objects = torch.cat([view.boxes for view in witnesses])
+    slots = torch.cat([view.slots for view in witnesses])
+    edges = objects.new_tensor(tile.window)
+    visible = objects.clamp(edges[:2].repeat(2), edges[2:].repeat(2))
+    is_cut = box_area(visible) < ALL_VISIBLE * box_area(objects)
+    matches: Tensor = box_iou(tile.boxes, visible[is_cut]) > SAME_IOU
+    return (matches & (tile.slots[:, None] == slots[is_cut])).any(1)
+
+
+def _is_denied(tile: View, whole: View, scale: float) -> Tensor:
+    """Which boxes the whole image does not confirm, though they are too large to overlook."""
+    same_class = tile.slots[:, None] == whole.slots
+    is_confirmed = (same_class & (box_iou(tile.boxes, whole.boxes) > SAME_IOU)).any(1)
+    areas = box_area(tile.boxes)[:, None]
+    is_inside = _shared_area(tile.boxes, whole.boxes) > INSIDE * areas
+    is_sizeable = areas > SMALL_SHARE * box_area(whole.boxes)
+    could_be_part = (same_class & is_inside & is_sizeable).any(1)
+    least_side = torch.where(could_be_part, PLAIN_SIDE, LARGE_SIDE)
+    is_denied: Tensor = (_sides(tile.boxes) * scale > least_side) & ~is_confirmed
+    return is_denied
+
+
+def _shared_area(first: Tensor, second: Tensor) -> Tensor:
+    """(N, M) areas that (N, 4) boxes have in common with (M, 4) others."""
+    starts = torch.maximum(first[:, None, :2], second[:, :2])
+    ends = torch.minimum(first[:, None, 2:], second[:, 2:])
+    return (ends - starts).clamp(min=0).prod(2)
+
+
+def _sides(boxes: Tensor) -> Tensor:
+    """The side of a square with each box's area."""
+    sides: Tensor = box_area(boxes).sqrt()
+    return sides
