@@ -161,6 +161,15 @@ def test_joined_recordings_of_two_sizes_are_one_video(capsys):
     assert len(list(opencv_frames("joined.mp4"))) == 12
 
 
+def test_python_gives_what_the_command_does(stages, capsys):
+    detect(clip := write_clip("clip.mp4", patches(7)), "--every=2", "--only=red")
+    pairs = stages.detector.detect_video(clip, every=2, labels=["red"])
+    for (frame, result), line in zip(pairs, printed(capsys), strict=True):
+        place = {"file": "clip.mp4", "frame": frame.index, "seconds": frame.seconds}
+        assert line == place | result.model_dump()
+        assert result == stages.detector.detect(frame.image(), labels=["red"])
+
+
 def test_a_file_that_is_no_video_fails_alone(capsys, caplog):
     Path("empty.mp4").touch()
     no_index = write_clip("no-index.mp4", patches(5))
