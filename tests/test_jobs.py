@@ -237,15 +237,18 @@ def test_the_limits_are_flags_that_start_above_the_servers(dummy_job, stages, ca
     patch(0).resize((640, 640)).save("scene.png")
     detect("scene.png", "--tile=64")
     assert stages.calls == 1 + 13 * 13
-    Path("large.png").write_bytes(encoded(Image.new("1", (11_000, 11_000)))[:99])
+    Image.new("1", (11_000, 11_000)).save("large.png", compress_level=1)
     for arguments, reason in [
         (["scene.png", "--tile=64", "--max-tiles=168"], "169 tiles"),
         (["large.png", "--max-megapixels=120"], "11000×11000"),
-        (["large.png"], "cut off"),
     ]:
         with pytest.raises(frcnn.FrcnnError, match="1 of 1 images failed"):
             detect(*arguments)
         assert reason in caplog.text
+    result = stages.detector.detect(patch(0))
+    monkeypatch.setattr(stages.detector, "steps", lambda *_: iter([result]))  # Spare the decoding.
+    detect("large.png")
+    assert counts(caplog) == "1 done, 0 failed, 0 skipped"
 
 
 @pytest.mark.parametrize(
