@@ -38,8 +38,9 @@ class Opened:
 
 def open_with_pillow(data: bytes, name: str, limits: Limits) -> Image.Image:
     """Read a header with one of Pillow's decoders, and check the image's size."""
-    if Image.MAX_IMAGE_PIXELS is not None:  # Pillow's own limit must not undercut ours.
-        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, limits.max_pixels)
+    if Image.MAX_IMAGE_PIXELS is not None:
+        # Pillow's own limit must not undercut ours, and it holds AVIF frames to half of it.
+        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, 2 * limits.max_pixels)
     image = Image.open(io.BytesIO(data), formats=[name])
     limits.check_size(*image.size)
     if exif := image.info.get("exif"):
