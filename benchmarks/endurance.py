@@ -166,7 +166,8 @@ def costly(only: str = "", cap_gib: float = 4, short_side: int = 640) -> None:
     requests = {
         f"{name} ×{times}": send for times in (1, 10) for name, send in costly_requests(times, only)
     }
-    with serving(*SERVE, "--api-key", KEY, "--short-side", short_side) as server:
+    flags = ("--api-key", KEY, "--shutdown-seconds", 10, "--short-side", short_side)
+    with serving(*SERVE, *flags) as server:
         server.cap_memory(cap_gib)
         print(f"{'Request':46}{'Status':>8}{'CPU s':>8}{'MB':>8}")
         for name, send in requests.items():
@@ -187,7 +188,7 @@ def costly(only: str = "", cap_gib: float = 4, short_side: int = 640) -> None:
             server.process.terminate()
             code = server.process.wait(120)
             seconds = time.perf_counter() - start
-            print(f"SIGTERM with the stalled clients connected: exit {code} in {seconds:.0f} s")
+            print(f"SIGTERM with stalled clients, and 10 s to finish: {code=} in {seconds:.0f} s")
 
 
 @app.command
