@@ -9,7 +9,7 @@ from torch import Tensor
 
 from frcnn.model.engines.base import Engine
 from frcnn.model.errors import OptionError
-from frcnn.model.imaging.decoding import HUGE_PIXELS, Header, read_picture
+from frcnn.model.imaging.decoding import HUGE_PIXELS, Header, read_picture, shrink_if_huge
 from frcnn.model.imaging.limits import DEFAULT_LIMITS, Limits
 from frcnn.model.imaging.merging import SURE, View, believe
 from frcnn.model.imaging.sources import Channels, ImageInput, ImageSource, as_source, snapshot
@@ -200,7 +200,8 @@ class Detector:
             limit=max(3 * selection.limit, MIN_VIEW_BOXES),
         )
         info = plan_resize(image.height, image.width, self.spec.resize)
-        found, regions = self._find(image, info, wider, timed)
+        overview = shrink_if_huge(image, info.input_size[::-1])
+        found, regions = self._find(overview, info, wider, timed)
         whole, parts = View((0, 0, *image.size), *found), []
         for window in tiles:
             yield None

@@ -94,8 +94,10 @@ def read_picture(
             if opened.draft and shrink_for
             else None
         )
-        pixels = to_rgb(opened.decode(), value_range)
-    del opened  # It holds the file and the pixels as they were stored.
+        decoded = opened.decode()
+        del opened  # A large image's file and stored pixels are let go as early as they can be.
+        pixels = to_rgb(decoded, value_range)
+        del decoded
     if not draft:
         width, height = pixels.size  # A TIFF or a HEIC may have been turned by its decoder.
     elif (
@@ -104,14 +106,19 @@ def read_picture(
         pixels = pixels.resize(
             _input_size(width, height, shrink_for), Image.Resampling.BILINEAR, draft[1]
         )
-    if shrink_for and pixels.width * pixels.height > HUGE_PIXELS:
-        pixels = pixels.resize(
-            _input_size(width, height, shrink_for), Image.Resampling.BILINEAR, reducing_gap=3
-        )
+    if shrink_for:
+        pixels = shrink_if_huge(pixels, _input_size(width, height, shrink_for))
     if orientation in UPRIGHT:
         pixels = pixels.transpose(UPRIGHT[orientation])
         pixels.info.clear()  # Or a later reader would turn it again.
     return Picture(pixels, (width, height) if orientation in SIDEWAYS else (height, width))
+
+
+def shrink_if_huge(pixels: Image.Image, size: tuple[int, int]) -> Image.Image:
+    """A huge image at this width and height, and any other as it is."""
+    if pixels.width * pixels.height <= HUGE_PIXELS:
+        return pixels
+    return pixels.resize(size, Image.Resampling.BILINEAR, reducing_gap=3)
 
 
 def _input_size(width: int, height: int, resize: Resize) -> tuple[int, int]:

@@ -36,12 +36,19 @@ class Opened:
     """Pillow's `draft`, for a format that can be decoded at reduced size."""
 
 
+class _SharedFile(io.BytesIO):
+    """Pillow measures a file by its buffer, for which a plain `BytesIO` would copy the bytes."""
+
+    def getbuffer(self) -> memoryview:
+        return memoryview(self.getvalue())
+
+
 def open_with_pillow(data: bytes, name: str, limits: Limits) -> Image.Image:
     """Read a header with one of Pillow's decoders, and check the image's size."""
     if Image.MAX_IMAGE_PIXELS is not None:
         # Pillow's own limit must not undercut ours, and it holds AVIF frames to half of it.
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, 2 * limits.max_pixels)
-    image = Image.open(io.BytesIO(data), formats=[name])
+    image = Image.open(_SharedFile(data), formats=[name])
     limits.check_size(*image.size)
     if exif := image.info.get("exif"):
         image.info["exif"] = exif[:MAX_EXIF_BYTES]
@@ -56,7 +63,10 @@ def from_pillow(image: Image.Image, orientation: int, decoder_bytes: int = 0) ->
     memory = max(copies * PILLOW_BYTES * pixels, PILLOW_BYTES * pixels + decoder_bytes)
 
     def decode() -> Image.Image:
+        file = getattr(image, "fp", None)
         image.load()
+        if file:
+            file.close()  # Or the pixels of a format with frames would keep the file in memory.
         return image
 
     return Opened(image.size, orientation, memory, decode)

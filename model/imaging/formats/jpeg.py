@@ -26,6 +26,8 @@ MAX_TABLE_BYTES = 65_536
 
 START_OF_IMAGE, END_OF_IMAGE, START_OF_SCAN = b"\xff\xd8", b"\xff\xd9", b"\xff\xda"
 WITHOUT_LENGTH = frozenset([0x00, 0x01, *range(0xD0, 0xDA)])
+SEQUENTIAL_FRAMES = (0xC0, 0xC1)
+"""The markers of frame headers that are neither progressive nor arithmetic-coded."""
 METADATA = frozenset([*range(0xE0, 0xF0), 0xFE])
 NEEDED_METADATA = (
     (0xE0, b"JFIF"),
@@ -47,24 +49,26 @@ class _Header(NamedTuple):
     """Those before the first scan that bear on the pixels."""
     first_scan: int
     """Where the first scan's marker is in the file."""
+    in_one_scan: bool
+    """Whether that scan holds all of the image. If so, libjpeg reads no other."""
 
 
 def open_jpeg(data: bytes, limits: Limits) -> Opened:
     """Check a JPEG. One that lacks its end marker is read if it lacks nothing else."""
     header = _read_header(data)
     scans = data[header.first_scan :]
-    if scans.count(START_OF_SCAN) > MAX_SCANS:
+    if not header.in_one_scan and scans.count(START_OF_SCAN) > MAX_SCANS:
         # What follows the image, such as a phone's video clip, holds those two bytes by chance.
         scans = b"".join(scans.partition(END_OF_IMAGE)[:2])
         check_count(scans.count(START_OF_SCAN), MAX_SCANS, "JPEG scans")
     has_end = scans.rfind(END_OF_IMAGE) >= 0
     if not has_end:
         scans = scans.removesuffix(END_OF_IMAGE[:1])
-    image = open_with_pillow(header.segments + scans + END_OF_IMAGE, "JPEG", limits)
+    image = open_with_pillow(b"".join([header.segments, scans, END_OF_IMAGE]), "JPEG", limits)
     assert isinstance(image, JpegImagePlugin.JpegImageFile)
 
     # With several scans, libjpeg holds two bytes for each sample until the last one is read.
-    in_one_scan = "progressive" not in image.info and scans[4] == image.layers
+    in_one_scan = header.in_one_scan
     coefficient_bytes = 0 if in_one_scan else 2 * image.layers * image.width * image.height
     opened = from_pillow(image, orientation_of(image), coefficient_bytes)
     opened = replace(opened, draft=image.draft)
@@ -91,13 +95,15 @@ def _read_header(data: bytes) -> _Header:
     """Walk to the first scan. Other metadata is left out, so Pillow never has to parse it."""
     tables: list[bytes] = []
     metadata: dict[tuple[int, bytes], bytes] = {}
+    sequential_components = None
     position, steps, table_bytes = len(START_OF_IMAGE), 0, 0
     while 0 <= (position := data.find(b"\xff", position)) < len(data) - 4:
         steps += 1
         check_count(steps, MAX_SEGMENTS, "JPEG segments")
         marker = data[position + 1]
         if marker == START_OF_SCAN[1]:
-            return _Header(b"".join([START_OF_IMAGE, *metadata.values(), *tables]), position)
+            segments = b"".join([START_OF_IMAGE, *metadata.values(), *tables])
+            return _Header(segments, position, sequential_components == data[position + 4])
         if marker == 0xFF or marker in WITHOUT_LENGTH:
             position += 1
             continue
@@ -108,6 +114,8 @@ def _read_header(data: bytes) -> _Header:
                 if marker == kind[0] and data.startswith(kind[1], position + 4):
                     metadata.setdefault(kind, data[position:end])
         else:
+            if marker in SEQUENTIAL_FRAMES:
+                sequential_components = data[position + 9]
             tables.append(data[position:end])
             table_bytes += length
             check_count(table_bytes, MAX_TABLE_BYTES, "bytes of JPEG tables")

@@ -47,8 +47,8 @@ class _MeteredFile(io.BytesIO):
 
 def open_tiff(data: bytes, limits: Limits, index: int = 0) -> Opened:
     """Check one page of a TIFF."""
-    file = _MeteredFile(data)
-    with _open(file) as tiff:
+    file = _MeteredFile(data)  # It must be closed: tifffile's cycles would keep it in memory.
+    with file, _open(file) as tiff:
         file.bytes_read -= index * DIRECTORY_BYTES  # The pages on the way are not charged to it.
         page = tiff.pages[index].aspage()
         size = page.imagewidth, page.imagelength
@@ -59,6 +59,7 @@ def open_tiff(data: bytes, limits: Limits, index: int = 0) -> Opened:
         if rasters.is_raster(page):
             orientation = page.tags.valueof(ExifTags.Base.Orientation)
             orientation = int(orientation) if orientation in range(1, 9) else 1
+            page.init_decode()  # It may read tags, and the file is about to be closed.
             decode = partial(rasters.decode, page, data, rasters.nodata_of(page))
             return Opened(size, orientation, rasters.memory_for(page, segment_bytes), decode)
     image = open_with_pillow(data, "TIFF", limits)
@@ -71,7 +72,7 @@ def open_tiff(data: bytes, limits: Limits, index: int = 0) -> Opened:
 def page_indices(data: bytes) -> list[int]:
     """The directories that are pages: the first, and any other that is no overview or mask."""
     indices, seen = [], set()
-    with _open(io.BytesIO(data)) as tiff:
+    with io.BytesIO(data) as file, _open(file) as tiff:
         for index, page in enumerate(tiff.pages):
             if page.offset in seen:
                 break
