@@ -31,8 +31,6 @@ TINY_SIDE = 32
 """In the network's pixels. Below this size, the whole image's boxes are guesses."""
 PLAIN_SIDE = 64
 """Above this, the whole image would show an object that stands in front of another."""
-LARGE_SIDE = 128
-"""Above this, it would show an object anywhere."""
 
 
 class View(NamedTuple):
@@ -71,7 +69,7 @@ def believe(whole: View, tiles: Sequence[View], scale: float) -> list[View]:
     for tile, window in zip(uncut, windows, strict=True):
         neighbours = _shared_area(window[None], windows)[0].nonzero().flatten().tolist()
         witnesses = [sure_whole, *(sure_tiles[index] for index in neighbours)]
-        is_fragment = _is_cut_object(tile, witnesses) | _is_denied(tile, sure_whole, scale)
+        is_fragment = _is_cut_object(tile, witnesses) | _is_part(tile, sure_whole, scale)
         believed.append(tile.take(~is_fragment))
         overruled |= is_tiny & _is_clear(whole.boxes, tile.window, whole.window, CLEAR)
     return [whole.take(~overruled), *believed]
@@ -97,17 +95,17 @@ def _is_cut_object(tile: View, witnesses: Sequence[View]) -> Tensor:
     return (matches & (tile.slots[:, None] == slots[is_cut])).any(1)
 
 
-def _is_denied(tile: View, whole: View, scale: float) -> Tensor:
-    """Which boxes the whole image does not confirm, though they are too large to overlook."""
+def _is_part(tile: View, whole: View, scale: float) -> Tensor:
+    """Which boxes lie in an object of their class, unconfirmed though too large to overlook."""
     same_class = tile.slots[:, None] == whole.slots
     is_confirmed = (same_class & (box_iou(tile.boxes, whole.boxes) > SAME_IOU)).any(1)
     areas = box_area(tile.boxes)[:, None]
     is_inside = _shared_area(tile.boxes, whole.boxes) > INSIDE * areas
     is_sizeable = areas > SMALL_SHARE * box_area(whole.boxes)
     could_be_part = (same_class & is_inside & is_sizeable).any(1)
-    least_side = torch.where(could_be_part, PLAIN_SIDE, LARGE_SIDE)
-    is_denied: Tensor = (_sides(tile.boxes) * scale > least_side) & ~is_confirmed
-    return is_denied
+    is_plain = _sides(tile.boxes) * scale > PLAIN_SIDE
+    is_part: Tensor = could_be_part & is_plain & ~is_confirmed
+    return is_part
 
 
 def _shared_area(first: Tensor, second: Tensor) -> Tensor:

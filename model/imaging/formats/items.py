@@ -24,7 +24,7 @@ class Reader:
         if stop > len(self._data):
             raise damaged("a header ends early")
         spare_bits = 8 * stop - self._bit
-        return (int.from_bytes(self._data[start:stop]) >> spare_bits) % 2**count
+        return (int.from_bytes(self._data[start:stop]) >> spare_bits) % (1 << count)
 
     def version(self) -> int:
         """The version that opens a box. The flags after it are skipped."""
@@ -96,7 +96,8 @@ def _read_kinds(iinf: Reader, items: dict[int, Item]) -> None:
 
 
 def _read_sizes(iprp: memoryview, items: dict[int, Item]) -> None:
-    pixels_by_property, links = {}, 0
+    pixels_by_property: dict[int, int] = {}
+    links = 0
     for box in boxes(iprp):
         if box.kind == b"ipco" and not pixels_by_property:
             for number, (kind, _, body) in enumerate(boxes(box.body), 1):
