@@ -1,20 +1,15 @@
 """The subcommands that need no server."""
 
 import json
-import shutil
 import socket
-from dataclasses import replace
 
 import pytest
 import torch
 
 import frcnn
-from frcnn.model.engines.hardware import describe
-from frcnn.model.imaging.folders import find_images
 from frcnn.service.cli.main import app
 from frcnn.weights.catalogue import CATALOGUE
 from frcnn.weights.loading import load_model
-from frcnn.weights.modelfile import write_model
 from frcnn.weights.overrides import Overrides
 
 
@@ -64,18 +59,3 @@ def test_flags_come_from_the_environment_too(checkpoint, tmp_path, monkeypatch):
     monkeypatch.setenv("FRCNN_LABELS", "red cell,white cell,platelet")
     run("convert", "--out", out := tmp_path / "mine.safetensors")
     assert load_model(out).spec.classes[1].name == "white cell"
-
-
-@pytest.mark.skipif(not describe().int8, reason="this CPU has no AVX2")
-def test_optimize_writes_int8_only_if_it_agrees_with_fp32(shared, tmp_path, capsys):
-    for photo in find_images(shared / "coco/train")[:16]:
-        shutil.copy(photo, tmp_path)
-    plain, out = tmp_path / "plain.safetensors", tmp_path / "int8.safetensors"
-    write_model(replace(load_model("resnet50-lite"), ranges={}), plain)
-    command = ["optimize", "--model", plain, "--images", tmp_path, "--out", out, "--short-side=320"]
-    with pytest.raises(frcnn.FrcnnError, match="loses too much"):
-        run(*command, "--min-agreement=1.01")
-    assert not out.exists()
-    run(*command, "--min-agreement=0.8")
-    assert "On 8 held-out images" in capsys.readouterr().out
-    assert load_model(out).ranges.keys() == load_model("resnet50-lite").ranges.keys()

@@ -54,6 +54,12 @@ def _build(kind: EngineKind, model: Model, hardware: Hardware, runtime: Runtime)
             )
         return kind.build(model, hardware, runtime.precision, runtime)
 
+    if hardware.int8 and not model.ranges:
+        log.info(
+            "%s has not been optimised. `frcnn optimize` tries int8, fewer channels and fewer "
+            "proposals, and keeps whatever makes it faster at the same accuracy",
+            model.name,
+        )
     engine = kind.build(model, hardware, offered[0], runtime)
     if engine.precision not in ("bf16", "fp16"):
         return engine

@@ -1,20 +1,16 @@
 """COCO's mean average precision, computed by pycocotools."""
 
-import io
 from collections.abc import Iterable, Sequence
-from contextlib import redirect_stdout
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 from tqdm import tqdm
 
 from frcnn.model.data.dataset import Dataset
 from frcnn.model.detector import Detector
 from frcnn.model.errors import DataError, naming
+from frcnn.model.evaluation.matching import match_boxes
 from frcnn.model.evaluation.threshold import IOU_50, IOU_75, Mistake, best_threshold
 from frcnn.model.labels.names import match_names
 from frcnn.model.results import Detection
@@ -90,26 +86,7 @@ def score(
     names = [category.name for category in dataset.categories]
     unknown = unknown_classes(dataset, labels) if labels else []
     used = labels or sorted({d.label for detections in found for d in detections})
-    slot_of = {label: names.index(name) for label, name in match_names(used, names).items()}
-    truth = [
-        _entry(image, names.index(names[slot]), box, iscrowd=crowd)
-        for image, s in enumerate(dataset.samples)
-        for box, slot, crowd in zip(
-            s.boxes.tolist(), s.slots.tolist(), s.crowd.tolist(), strict=True
-        )
-        if names[slot] not in unknown
-    ]
-    guesses = [
-        _entry(image, slot_of[d.label], d.box.corners, score=d.score)
-        for image, detections in enumerate(found)
-        for d in detections
-        if d.label in slot_of
-    ]
-    with redirect_stdout(io.StringIO()):
-        judge = COCOeval(_index(truth, dataset), _index(guesses, dataset), "bbox")
-        judge.params.areaRng, judge.params.maxDets = judge.params.areaRng[:1], [100]
-        judge.evaluate()
-        judge.accumulate()
+    judge = match_boxes(found, dataset, used, unknown)
     precision = judge.eval["precision"][..., 0, 0]  # (IoU threshold, recall, class)
     known = {n: precision[..., k] for k, n in enumerate(names) if precision[..., k].max() >= 0}
     return Scores(
@@ -121,23 +98,6 @@ def score(
         *best_threshold(judge, names),
         unknown,
     )
-
-
-def _entry(image: int, slot: int, box: Sequence[float], **more: float) -> dict[str, Any]:
-    width, height = box[2] - box[0], box[3] - box[1]
-    bbox = [*box[:2], width, height]
-    return {"image_id": image, "category_id": slot, "bbox": bbox, "area": width * height, **more}
-
-
-def _index(entries: list[dict[str, Any]], dataset: Dataset) -> COCO:
-    coco = COCO()
-    coco.dataset = {
-        "images": [{"id": image} for image in range(len(dataset.samples))],
-        "categories": [{"id": slot} for slot in range(len(dataset.categories))],
-        "annotations": [{"id": id_, **entry} for id_, entry in enumerate(entries, 1)],
-    }
-    coco.createIndex()
-    return coco
 
 
 def _mean(precision: NDArray[np.float64]) -> float:

@@ -23,7 +23,7 @@ COMMANDS = {
     "openapi": ("serving:openapi", "Print the OpenAPI document."),
     "models": ("models:models", "List the models that can be asked for by name."),
     "convert": ("models:convert", "Write a checkpoint as one file that needs no flags."),
-    "optimize": ("models:optimize", "Make a model faster, and check what that costs."),
+    "optimize": ("optimize:optimize", "Write the fastest version of a model that is as accurate."),
     "train": ("training:train", "Train a model on your classes, or carry on a stopped run."),
     "eval": ("training:eval_", "Score a model on labelled data, and suggest a threshold."),
 }

@@ -8,8 +8,6 @@ from rich.console import Console
 from rich.table import Table
 
 from frcnn.model.errors import FrcnnError
-from frcnn.model.imaging.folders import find_images
-from frcnn.model.optimize import int8 as optimization
 from frcnn.service.cli.flags import NOTHING_STATED, OverrideFlags
 from frcnn.weights.catalogue import CATALOGUE
 from frcnn.weights.loading import load_model
@@ -42,33 +40,6 @@ def convert(*, model: str, out: Path, overrides: OverrideFlags = NOTHING_STATED)
     """
     check_output(out)
     write_model(load_model(model, overrides), out)
-    log.info("Wrote %s", out)
-
-
-def optimize(
-    *,
-    model: str,
-    images: Path,
-    out: Path,
-    min_agreement: float = 0.95,
-    overrides: OverrideFlags = NOTHING_STATED,
-) -> None:
-    """Calibrate a model for int8, report what that costs and gains, and write it.
-
-    Args:
-        model: A name from `frcnn models`, or a checkpoint.
-        images: A folder of images like those that it will serve. They need no labels.
-        out: The .safetensors file to write.
-        min_agreement: Write nothing if int8 and fp32 agree on a smaller share of boxes.
-    """
-    check_output(out)
-    calibrated, report = optimization.optimize(load_model(model, overrides), find_images(images))
-    print(report)
-    if report.agreement < min_agreement:
-        raise FrcnnError(
-            f"int8 loses too much: {min_agreement:.0%} must agree. Nothing was written"
-        )
-    write_model(calibrated, out)
     log.info("Wrote %s", out)
 
 

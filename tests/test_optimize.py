@@ -1,0 +1,185 @@
+"""Narrowing, the guard that measures harm, and `frcnn optimize`."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+import frcnn
+from frcnn.model.data.dataset import Annotation, Dataset, Sample
+from frcnn.model.engines import checks
+from frcnn.model.engines.hardware import describe
+from frcnn.model.engines.pytorch import torch_engine
+from frcnn.model.errors import DataError
+from frcnn.model.evaluation.scores import score
+from frcnn.model.imaging.folders import find_images
+from frcnn.model.networks.network import load_network
+from frcnn.model.optimize import importance, search
+from frcnn.model.optimize.calibration import calibrate
+from frcnn.model.optimize.guard import Guard, Harm, Loss
+from frcnn.model.optimize.importance import measure_importance
+from frcnn.model.optimize.links import channels_last, links_of, width_of
+from frcnn.model.optimize.narrowing import narrow
+from frcnn.model.optimize.own_labels import own_labels
+from frcnn.model.optimize.variants import Variant
+from frcnn.model.results import Result
+from frcnn.model.spec import Category
+from frcnn.service.cli.main import app
+from tests.references.families import seeded_model
+from tests.support import CAT, COFFEE
+
+NAMES = ["common", "rare"]
+CATEGORIES = [Category(id=id_, name=name) for id_, name in enumerate(NAMES)]
+
+
+@pytest.mark.parametrize("family", ["resnet50-fpn-v2", "resnet50-lite"])
+def test_narrowing_loses_nothing_when_half_the_channels_are_never_read(family, monkeypatch):
+    monkeypatch.setattr(importance, "SAMPLED_CELLS", 1024)
+    model = seeded_model(family, short_side=96)
+    proposals = model.spec.proposals.model_copy(update={"post_nms": 12})
+    model = replace(model, spec=model.spec.model_copy(update={"proposals": proposals}))
+    half = model.spec.architecture.channels // 2
+    for link in links_of(load_network(model)):  # The network shares the model's tensors.
+        unread = torch.randperm(width_of(link))[:half]
+        for reader in link.readers:
+            channels_last(reader.weight, reader, width_of(link))[..., unread] = 0
+    before = model.digest()
+    with Image.open(COFFEE) as photo:
+        importances = measure_importance(model, [photo.copy()])
+
+    def error_at(channels):
+        """Of the RPN's outputs and the head's, on an image that the fit has not seen."""
+        narrowed = narrow(model, importances, channels)
+        assert narrowed.spec.architecture.channels == channels
+        return verdict_error(torch_engine(load_network(narrowed)), model)
+
+    assert error_at(half) < 0.02 < error_at(half // 8)
+    assert model.digest() == before
+
+
+def verdict_error(engine, model):
+    pattern, boxes = checks.make_pattern(model.spec), torch.tensor([[20.0, 10, 200, 150]])
+    chains = (engine.chain, torch_engine(load_network(model)).chain)
+    ours, exact = (checks._on_boxes(chain, pattern, boxes) for chain in chains)
+    pairs = [(ours.verdicts["logits"], exact.verdicts["logits"])]
+    pairs += [
+        (a.objectness, b.objectness) for a, b in zip(ours.maps.rpn, exact.maps.rpn, strict=True)
+    ]
+    return max((a - b).norm() / b.norm() for a, b in pairs)
+
+
+def test_calibrating_again_replaces_the_ranges():
+    model = seeded_model("zf", short_side=64)
+    fresh = calibrate(model, [CAT])
+    stale = replace(model, ranges=dict.fromkeys([*fresh.ranges, "gone"], (0, 1e6)))
+    assert calibrate(stale, [CAT]).ranges == fresh.ranges
+
+
+def scenes(images):
+    """Each has 40 large common objects, and one small one. Every other one has a rare object."""
+    boxes = [(60 * x, 60 * y, 60 * x + 50, 60 * y + 50) for x in range(8) for y in range(5)]
+    common = [Annotation(box, 0) for box in [*boxes, (0, 400, 20, 420)]]
+    rare = Annotation((100, 400, 160, 460), 1)
+    return Dataset(
+        [Sample.of(Path(), common + [rare] * (i % 2)) for i in range(images)], CATEGORIES
+    )
+
+
+def answers(truth, seed, jitter=1.0, misses=lambda box, slot: False):
+    rng, results = np.random.default_rng(seed), []
+    for sample in truth.samples:
+        detections = []
+        for box, slot in zip(sample.boxes.numpy(), sample.slots.tolist(), strict=True):
+            noisy = box + rng.normal(0, jitter * (box[2] - box[0]) / 50, 4)
+            corners = dict(zip(("xmin", "ymin", "xmax", "ymax"), noisy, strict=True))
+            found = {"label": NAMES[slot], "class_id": slot, "score": rng.random(), "box": corners}
+            detections += [] if misses(box, slot) else [found]
+        size = {"width": 480, "height": 480}
+        fields = {"model": "", "image": size, "im_info": size | {"scale": 1}, "truncated": False}
+        results.append(Result(detections=detections, **fields))
+    return results
+
+
+def test_with_labels_the_loss_is_that_in_pycocotools_map():
+    truth = scenes(20)
+    before, after = answers(truth, 0), answers(truth, 0, jitter=2)
+    maps = [score([x.detections for x in results], truth).map for results in (before, after)]
+    guard = Guard(truth, NAMES, before, predicted=False)
+    # pycocotools interpolates precision, which flatters the worse model a little.
+    assert guard.harm(after).total.points == pytest.approx(maps[0] - maps[1], rel=0.15)
+    assert guard.harm(after).objection(0.5) == "loses too much"
+    assert guard.harm(before).objection(0) is None
+
+
+@pytest.mark.parametrize(
+    ("misses", "part"),
+    [(lambda _, slot: slot == 1, "the class rare"), (lambda box, _: box[2] == 20, "small objects")],
+)
+def test_a_loss_that_the_total_hides_is_found(misses, part):
+    truth = scenes(20)
+    guard = Guard(truth, NAMES, answers(truth, 0), predicted=True)
+    assert guard.harm(answers(truth, 0, misses=misses)).objection(2).endswith(part)
+
+
+def test_too_few_objects_or_too_wide_an_error_is_said():
+    empty = Dataset([Sample.of(Path(), [])] * 8, CATEGORIES)
+    with pytest.raises(DataError, match="too few images to tell"):
+        Guard(empty, NAMES, answers(empty, 0), predicted=True)
+    assert Harm(Loss(0.1, 2), {}).objection(0.5) == "too few images to tell"
+
+
+def test_own_labels_are_in_the_original_images_pixels(detector):
+    sample, (cat,) = own_labels(detector, CAT), detector.detect(CAT).detections
+    assert detector.spec.categories[sample.slots[0]].name == "cat"
+    assert sample.boxes[0].tolist() == pytest.approx(cat.box.corners, abs=15)
+
+
+class Scripted(search.Search):
+    """A search in which every step is faster, and some variants are harmful."""
+
+    def __init__(self, harmful):
+        self._can_narrow, self._harmful = True, harmful
+        self.best = search.Trial(Variant(False, 256, 1000), 1, None, None)
+
+    def _try(self, variant):
+        trial = search.Trial(variant, 2, Loss(0, 0), "harmful" if self._harmful(variant) else None)
+        self.best = self.best if trial.objection else trial
+        return trial
+
+
+@pytest.mark.skipif(not describe().int8, reason="this CPU has no AVX2")
+@given(st.booleans(), st.integers(1, 256), st.integers(1, 1000))
+def test_a_harmful_step_is_left_out_and_the_others_are_kept(bears_int8, channels, proposals):
+    def harmful(x):
+        return (x.int8 and not bears_int8) or x.channels < channels or x.proposals < proposals
+
+    scripted = Scripted(harmful)
+    assert len(list(scripted.trials())) == 5
+    assert scripted.best.variant == Variant(
+        bears_int8,
+        min(x for x in (96, 128, 192, 256) if x >= channels),
+        min(x for x in (150, 300, 600, 1000) if x >= proposals),
+    )
+
+
+def test_optimize_writes_an_ordinary_model_file(shared, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(search, "MIN_GAIN", 0)  # So that no timing decides the outcome.
+    monkeypatch.setattr(search, "TIMED_ROUNDS", 1)
+    monkeypatch.setattr(search, "FITTED_IMAGES", 3)
+    monkeypatch.setattr(search, "CHANNELS", search.CHANNELS._replace(first=2 / 3, bolder=2 / 3))
+    for photo in find_images(shared / "coco/train")[:20]:
+        shutil.copy(photo, tmp_path)
+    out = tmp_path / "fast.safetensors"
+    flags = [f"--images={tmp_path}", f"--out={out}", "--short-side=192", "--max-loss=30"]
+    app(["optimize", "--model=resnet50-lite", *flags])
+    assert capsys.readouterr().out.count("kept") == 4 + describe().int8
+    fast = frcnn.load(out, device="cpu")
+    assert (fast.spec.architecture.channels, fast.spec.proposals.post_nms) == (64, 30)
+    assert fast.engine.precision == ("int8" if describe().int8 else "fp32")
+    assert fast.detect(CAT).detections[0].label == "cat"
