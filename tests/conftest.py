@@ -26,8 +26,9 @@ def shared():
 
 @pytest.fixture(scope="session")
 def detector():
-    """The built-in model on the default CPU path."""
-    return frcnn.load("resnet50-lite", device="cpu")
+    """The built-in model on the default CPU path, or in the precision of FRCNN_TESTS_PRECISION."""
+    precision = os.environ.get("FRCNN_TESTS_PRECISION", "auto")
+    return frcnn.load("resnet50-lite", device="cpu", precision=precision)
 
 
 @pytest.fixture
