@@ -67,7 +67,8 @@ def test_the_page_and_the_api_docs_detect_under_a_prefix(prefixed):
         page.goto(prefixed.rstrip("/"), wait_until="networkidle")
         with detection() as from_page:
             page.set_input_files("input[type=file]", RED)
-        assert from_page.value.json()["detections"][0]["label"] == "red"
+        assert from_page.value.status == 200
+        expect(page.get_by_role("listitem").first).to_contain_text("red")
 
         page.goto(f"{prefixed}docs")
         operation = page.locator("#operations-detection-detect")
