@@ -1,22 +1,23 @@
-"""A real process with a folder of real models, under SIGHUP and SIGTERM."""
+"""A real process with the built-in model in a folder, under SIGHUP and SIGTERM."""
 
+import shutil
 import signal
 import socket
 
 import httpx
 
-from frcnn.weights.loading import load_model
-from frcnn.weights.modelfile import write_model
-from frcnn.weights.overrides import Overrides
+from frcnn.weights.catalogue import BUILT_IN_FILE
 from tests.servers import in_process, until
 from tests.support import CAT
 
 
-def test_sighup_reloads_and_sigterm_ends_whatever_clients_do(checkpoint, tmp_path):
+def test_sighup_reloads_and_sigterm_ends_whatever_clients_do(tmp_path):
     (folder := tmp_path / "models").mkdir()
     file, log = folder / "pets.safetensors", tmp_path / "log"
-    write_model(load_model(checkpoint, Overrides(labels="a,b,c")), file)
-    flags = ("--models", folder, "--engine", "torch", "--shutdown-seconds", 0.5)
+    shutil.copy(BUILT_IN_FILE, file)
+    labels = tmp_path / "labels.txt"
+    labels.write_text("".join(f"old{index}\n" for index in range(80)))
+    flags = ("--models", folder, "--labels", labels, "--short-side", 128, "--shutdown-seconds", 0.5)
     with (
         in_process(log, *flags) as (process, url),
         httpx.Client(base_url=url, timeout=60) as client,
@@ -30,12 +31,15 @@ def test_sighup_reloads_and_sigterm_ends_whatever_clients_do(checkpoint, tmp_pat
             return answer.headers["x-model-version"], answer.json()["detections"][0]["label"]
 
         first = client.get("/model").json()["version"]
+        labels.write_text(labels.read_text().replace("old", "new"))
+        second, label = reloaded()
+        assert second != first
+        assert label.startswith("new")
+
+        # This signal comes after an engine has been freed, which OpenVINO can make fatal.
         file.write_bytes(file.read_bytes()[:1_000_000])
-        assert reloaded()[0] == first
+        assert reloaded() == (second, label)
         assert "cut off" in client.get("/models").json()["failures"][0]["detail"]
-        write_model(load_model(checkpoint, Overrides(labels="x,y,z")), file)
-        version, label = reloaded()
-        assert (version != first, label in "xyz") == (True, True)
 
         address = client.base_url.host, client.base_url.port
         with socket.create_connection(address) as deaf, socket.create_connection(address) as slow:

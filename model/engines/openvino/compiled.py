@@ -9,7 +9,7 @@ from pathlib import Path
 
 from frcnn.model.cache import cache_dir, replacing
 from frcnn.model.engines.hardware import cpu_features
-from frcnn.model.engines.openvino.library import ov
+from frcnn.model.engines.openvino.library import CORE, ov
 from frcnn.model.engines.runtime import Precision
 from frcnn.model.model import Model
 
@@ -33,14 +33,14 @@ def cached_compile(
     name: str, graph: Callable[[], ov.Model], settings: dict[str, object]
 ) -> ov.CompiledModel:
     """Load the cached stage if it is whole. Otherwise compile `graph()`, and try to keep it."""
-    path, core = cache_dir() / "engines" / f"{name}.blob", ov.Core()
+    path = cache_dir() / "engines" / f"{name}.blob"
     with suppress(OSError, RuntimeError), path.open("rb") as file:
         digest, blob = file.read(32), file.read()
         if hashlib.sha256(blob).digest() == digest:
-            return core.import_model(blob, "CPU", settings)
+            return CORE.import_model(blob, "CPU", settings)
 
     log.info("Compiling the %s for this CPU", name.rpartition("-")[2])
-    compiled, stream = core.compile_model(graph(), "CPU", settings), io.BytesIO()
+    compiled, stream = CORE.compile_model(graph(), "CPU", settings), io.BytesIO()
     compiled.export_model(stream)
     try:
         with replacing(path) as scratch, scratch.open("wb") as output:

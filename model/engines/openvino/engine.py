@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from frcnn.model.engines.openvino.compiled import cached_compile, fingerprint
 from frcnn.model.engines.openvino.conversion import PIXELS, Shapes, convert
-from frcnn.model.engines.openvino.library import ov
+from frcnn.model.engines.openvino.library import CORE, ov
 from frcnn.model.engines.openvino.nms import OpenVinoNms
 from frcnn.model.engines.openvino.quantize import ranges_under
 from frcnn.model.engines.openvino.rewrites import in_16_bits
@@ -34,7 +34,7 @@ def openvino_chain(model: Model, target: Target) -> Chain:
 def openvino_stage(module: nn.Module, ranges: Ranges, target: Target) -> OpenVinoStage:
     """Compile one module that takes pixels, outside the cache."""
     graph = convert(module, PIXELS, target, ranges)
-    return OpenVinoStage(ov.Core().compile_model(graph, "CPU", target.settings))
+    return OpenVinoStage(CORE.compile_model(graph, "CPU", target.settings))
 
 
 class _Compiler:

@@ -15,4 +15,8 @@ finally:
     if _hidden:
         del _modules["openvino_telemetry"]
 
-__all__ = ["ov"]
+CORE = ov.Core()
+"""The process's only one. Its CPU plugin gives the thread that loads it a signal stack, and frees
+that stack with the core. If another thread dropped a core, the next signal would crash."""
+
+__all__ = ["CORE", "ov"]

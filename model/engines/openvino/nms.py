@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from frcnn.model.engines.openvino.library import ov
+from frcnn.model.engines.openvino.library import CORE, ov
 from frcnn.model.engines.openvino.stage import OpenVinoStage, name_ports
 
 MARGIN = 1e-7
@@ -21,7 +21,7 @@ class OpenVinoNms:
         kept = ops.non_max_suppression(boxes, scores, no_limit, iou_threshold, least_score)
         graph = ov.Model([ops.convert(kept.output(0), ov.Type.f32)], inputs)
         name_ports(graph, ["boxes", "scores", "iou_threshold"], ["kept"])
-        self._stage = OpenVinoStage(ov.Core().compile_model(graph, "CPU", settings))
+        self._stage = OpenVinoStage(CORE.compile_model(graph, "CPU", settings))
 
     def __call__(self, boxes: Tensor, groups: Tensor, iou_threshold: float) -> Tensor:
         # It reads a score for each group and box: here a box's place from the end, or else zero.
