@@ -28,6 +28,7 @@ from tests.references.torchvision_models import collage
 BACKBONES = {
     "resnet50-fpn": "resnet50.tv_in1k",
     "mobilenet-v3-fpn": "mobilenetv3_large_100.ra_in1k",
+    "mobilenet-v2": "mobilenetv2_100.ra_in1k",
     "vgg16": "vgg16.tv_in1k",
 }
 PEERS = {

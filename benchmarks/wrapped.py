@@ -19,7 +19,19 @@ def wrapped(name: str) -> FasterRCNN:
     """With random weights."""
     if name in BUILDERS:
         return BUILDERS[name](weights=None, weights_backbone=None, num_classes=91).eval()
-    return (vgg16() if name == "vgg16" else lite()).eval()
+    return {"vgg16": vgg16, "mobilenet-v2": tutorial}.get(name, lite)().eval()
+
+
+def tutorial() -> FasterRCNN:
+    """The second model of torchvision's fine-tuning tutorial."""
+    backbone = models.mobilenet_v2().features
+    backbone.out_channels = 1280
+    return FasterRCNN(
+        backbone,
+        num_classes=2,
+        rpn_anchor_generator=AnchorGenerator(((32, 64, 128, 256, 512),), ((0.5, 1.0, 2.0),)),
+        box_roi_pool=ops.MultiScaleRoIAlign(["0"], 7, 2),
+    )
 
 
 class MaxPooler(nn.Module):

@@ -35,16 +35,46 @@ class ResNetShape(Frozen):
     stride_in_1x1: bool = False
 
 
+class Change(Frozen):
+    """A layer that differs from the constructor's. Other keys are its arguments, as `stride` is."""
+
+    model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True)
+
+    layer: str = Field(description="Its path, such as `layer4.0.conv2`. A new name adds a stage.")
+    kind: str | None = Field(None, description="Its class in `torch.nn`, if that differs.")
+
+
+class Body(Frozen):
+    """A backbone that one of torchvision's classifiers provides."""
+
+    name: str = Field(description="Its function in `torchvision.models`, or `resnet` for any.")
+    returned: tuple[str, ...] = Field(
+        min_length=1, description="The stages whose maps are used. Any after the last are cut off."
+    )
+    pyramid: bool = False
+    group_norm: bool = Field(False, description="Group norm stands wherever batch norm did.")
+    replace_stride_with_dilation: tuple[bool, bool, bool] | None = Field(
+        None, description="For a ResNet's last three stages."
+    )
+    changes: tuple[Change, ...] = ()
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+
 class Architecture(Frozen):
     """The layers. The defaults are those of the feature pyramid paper."""
 
-    backbone: Literal["resnet", "mobilenet-v3", "vgg16", "zf", "detr"]
+    backbone: Literal["resnet", "mobilenet-v3", "vgg16", "zf", "detr", "torchvision"]
     resnet: ResNetShape | None = None
+    body: Body | None = Field(None, description="For the `torchvision` backbone.")
     channels: PositiveInt = Field(256, description="Of the maps that the RPN and pooling read.")
     rpn_convs: PositiveInt = 1
     rpn_softmax: bool = Field(False, description="Two logits an anchor, not one.")
     head_convs: tuple[PositiveInt, ...] = ()
     head_widths: tuple[PositiveInt, ...] = Field((1024, 1024), min_length=1)
+    pyramid_norm: bool = Field(False, description="Group norm follows the pyramid's convolutions.")
+    head_norm: bool = Field(False, description="Group norm follows the box head's convolutions.")
+    norm_groups: PositiveInt = 32
     class_agnostic: bool = Field(False, description="One box regression for all classes.")
     split_scores: bool = Field(
         False, description="The background's logit alone says whether; the others, only which."
@@ -57,11 +87,12 @@ class Resize(Frozen):
 
     short_side: Side
     long_side: Side = Field(description="An upper limit.")
-    method: Literal["antialiased", "pillow", "torchvision", "opencv"] = Field(
+    method: Literal["antialiased", "pillow", "torchvision", "opencv", "mmcv"] = Field(
         description="Whose bilinear resize and rounding. `antialiased` is Pillow's to within "
-        "one grey level, and faster."
+        "one grey level, and faster. `opencv` works in floats, and `mmcv` is OpenCV's in 8 bits."
     )
     pad_multiple: int = Field(32, ge=1, le=256)
+    enlarge: bool = Field(True, description="Whether a smaller image is scaled up.")
 
     def at(self, short_side: int) -> Self:
         """The same rules for another short side."""
@@ -71,25 +102,48 @@ class Resize(Frozen):
 class Pixels(Frozen):
     """Normalisation on the 0–255 scale. `mean` and `std` are in the channels' order."""
 
-    order: Literal["rgb", "bgr"] = "rgb"
-    mean: tuple[float, float, float] = (123.675, 116.28, 103.53)
-    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (58.395, 57.12, 57.375)
+    order: Literal["rgb", "bgr", "grey"] = "rgb"
+    mean: tuple[float, ...] = (123.675, 116.28, 103.53)
+    std: tuple[PositiveFloat, ...] = (58.395, 57.12, 57.375)
+
+    @model_validator(mode="after")
+    def _one_for_each_channel(self) -> Self:
+        count = 1 if self.order == "grey" else 3
+        if not len(self.mean) == len(self.std) == count:
+            raise ValueError(f"{self.order} needs a mean and a std that are lists of {count}")
+        return self
 
 
 class Anchors(Frozen):
     """The reference boxes at every cell of every map."""
 
     sizes: tuple[Positives, ...] = Field(min_length=1, description="One list for each map.")
-    ratios: Positives = Field((0.5, 1.0, 2.0), description="Height over width.")
-    style: Literal["exact", "torchvision", "caffe"] = Field(
+    ratios: Positives | tuple[Positives, ...] = Field(
+        (0.5, 1.0, 2.0), description="Height over width: one list, or one for each map."
+    )
+    style: Literal["exact", "torchvision", "caffe", "mmdetection"] = Field(
         "exact", description="Whose rounding and ordering."
     )
     offset: Fraction = Field(0.0, description="Where in its cell an anchor is centred.")
 
     @property
     def per_cell(self) -> int:
-        """A."""
-        return len(self.sizes[0]) * len(self.ratios)
+        """A, the number of anchors in each cell."""
+        return len(self.sizes[0]) * len(self.ratios_at(0))
+
+    def ratios_at(self, level: int) -> tuple[float, ...]:
+        """Give the ratios on one map."""
+        return self.ratios[level] if isinstance(self.ratios[0], tuple) else self.ratios
+
+    @model_validator(mode="after")
+    def _levels_fit(self) -> Self:
+        by_level = not self.ratios or isinstance(self.ratios[0], tuple)
+        if by_level and len(self.ratios) != len(self.sizes):
+            raise ValueError("ratios needs one list, or as many lists as sizes has")
+        counts = {len(sizes) * len(self.ratios_at(n)) for n, sizes in enumerate(self.sizes)}
+        if len(counts) != 1:
+            raise ValueError("sizes and ratios must give every map the same number of anchors")
+        return self
 
 
 class Proposals(Frozen):
@@ -115,6 +169,13 @@ class Pooling(Frozen):
     size: PositiveInt = 7
     samples: NonNegativeInt = Field(2, le=16, description="For each bin and axis; 0 adapts.")
     aligned: bool = Field(True, description="Whether cell centres sit at half coordinates.")
+    levels: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)] | None = Field(
+        None,
+        description="The maps to pool from; 0 is the finest. Default: all but the top one.",
+    )
+    canonical_side: PositiveFloat = Field(
+        224.0, description="A box this large reads stride 16, and one twice as large stride 32."
+    )
 
 
 class Postprocess(Frozen):
@@ -154,8 +215,8 @@ class Spec(Frozen):
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
-        if len({len(level) for level in self.anchors.sizes}) != 1:
-            raise ValueError("anchors.sizes needs lists of equal length, one for each map")
+        if (self.architecture.backbone == "torchvision") != (self.architecture.body is not None):
+            raise ValueError("architecture.body goes with the torchvision backbone, and no other")
         if self.postprocess.voting and not self.architecture.class_agnostic:
             raise ValueError("postprocess.voting needs a class-agnostic box regression")
         if self.architecture.refiner and self.architecture.backbone != "detr":

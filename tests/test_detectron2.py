@@ -1,7 +1,7 @@
 """Detectron2 checkpoints give the answers that `references/record_detectron2.py` recorded."""
 
-import json
 import pickle
+import shutil
 from functools import cache
 
 import pytest
@@ -9,8 +9,9 @@ import torch
 import yaml
 
 import frcnn
+from frcnn.model.imaging.transform import plan_resize
 from frcnn.weights.loading import load_model
-from tests.references.seeded import seeded_tensor
+from tests.references.seeded import replayed
 from tests.support import CAT, COFFEE, PHOTOS, ROOT, assert_same_detections, rows_of
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
@@ -18,12 +19,7 @@ pytestmark = pytest.mark.usefixtures("empty_cache")
 
 @cache
 def recorded(case):
-    recording = json.loads((ROOT / f"tests/references/detectron2/{case}.json").read_text())
-    tensors = {name: seeded_tensor(name, shape) for name, shape in recording["shapes"].items()}
-    for layer, tuning in recording["tuning"].items():
-        tensors[f"{layer}.weight"] *= tuning["gain"]
-        tensors[f"{layer}.bias"] = torch.tensor(tuning["bias"])
-    return recording, tensors
+    return replayed(ROOT / f"tests/references/detectron2/{case}.json")
 
 
 def write_config(path, changes):
@@ -102,3 +98,22 @@ def test_a_setting_that_would_change_the_answers_is_refused(custom):
     write_config(custom.with_name("config.yaml"), {"MODEL.FPN.FUSE_TYPE": "avg"})
     with pytest.raises(frcnn.ModelError, match="FUSE_TYPE to avg"):
         load_model(custom)
+
+
+def test_an_rgb_mean_is_not_served_as_bgr(tmp_path):
+    mean = {"pixel_mean": torch.tensor([123.675, 116.28, 103.53])}
+    torch.save({"model": recorded("zoo")[1] | mean}, path := tmp_path / "old.pth")
+    model = load_model(path)
+    assert (model.spec.pixels.order, "pixels.order" in model.assumed) == ("rgb", True)
+
+
+def test_a_test_size_of_zero_turns_the_resize_off(custom):
+    changes = recorded("custom")[0]["changes"] | {"INPUT.MIN_SIZE_TEST": 0}
+    write_config(custom.with_name("config.yaml"), changes)
+    assert plan_resize(700, 1500, load_model(custom).spec.resize).input_size == (700, 1500)
+
+
+def test_a_lazy_config_gives_the_spec_that_its_yacs_twin_does(custom):
+    expected = load_model(custom).spec
+    shutil.copy(ROOT / "tests/references/detectron2/lazy.yaml", custom.with_name("config.yaml"))
+    assert load_model(custom).spec == expected

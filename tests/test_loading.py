@@ -5,6 +5,7 @@ import collections
 import os
 import pickle
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from safetensors.torch import save_file
 
 import frcnn
 from frcnn import ModelError
-from frcnn.weights.catalogue import BUILT_IN
+from frcnn.weights.catalogue import BUILT_IN, DETR
 from frcnn.weights.loading import load_model
 from frcnn.weights.modelfile import write_model
 from frcnn.weights.overrides import Overrides
@@ -38,7 +39,13 @@ def names_of(model):
 
 
 def assert_same_tensors(model, other):
-    torch.testing.assert_close(dict(model.tensors), dict(other.tensors), rtol=0, atol=0)
+    assert model.tensors.keys() == other.tensors.keys()
+    assert all(torch.equal(tensor, other.tensors[name]) for name, tensor in model.tensors.items())
+
+
+@pytest.fixture(scope="module")
+def plain(checkpoint):
+    return load_model(checkpoint)
 
 
 WRAPPERS = {
@@ -61,9 +68,9 @@ WRAPPERS = {
     "options", [{}, {"_use_new_zipfile_serialization": False}, {"pickle_protocol": 4}]
 )
 @pytest.mark.parametrize("wrapper", WRAPPERS)
-def test_every_wrapper_gives_the_same_model(state, checkpoint, tmp_path, wrapper, options):
+def test_every_wrapper_gives_the_same_model(state, plain, tmp_path, wrapper, options):
     torch.save(WRAPPERS[wrapper](state), path := tmp_path / "wrapped.ckpt", **options)
-    assert_same_tensors(load_model(path), load_model(checkpoint))
+    assert_same_tensors(load_model(path), plain)
 
 
 def test_a_state_dictionary_in_safetensors(state, checkpoint, tmp_path):
@@ -117,6 +124,10 @@ def test_the_files_own_metadata_is_used_and_flags_beat_it(state, tmp_path, caplo
         ("anchors: {ratios: [1]}", "15 anchors in each cell, not 5"),
         ("pooling: {size: 5}", "do not fit its spec"),
         ("a: [", "cannot read"),
+        ("resize: {short_side: 500}\nresize: {long_side: 900}", "resize twice"),
+        ("anchors: {ratios: [1:2, 1, 2]}", "cannot read"),
+        ("pixels: {mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}", "0–255 scale"),
+        ("pixels: {mean: [0, 0, 0], std: [1, 1, 1]}", "0–255 scale"),
     ],
 )
 def test_a_wrong_spec_file_is_refused(checkpoint, tmp_path, text, message):
@@ -136,7 +147,6 @@ def test_a_wrong_spec_file_is_refused(checkpoint, tmp_path, text, message):
         ),
         (lambda s: {k: v for k, v in s.items() if ".fpn." not in k}, "no feature pyramid"),
         (lambda s: s | {"rpn.head.cls_logits.bias": torch.full((15,), torch.nan)}, "NaN"),
-        (lambda s: prefixed(s, "student.") | prefixed(s, "teacher."), "several detectors"),
     ],
 )
 def test_an_unsupported_checkpoint_is_refused(state, tmp_path, change, message):
@@ -193,8 +203,8 @@ def test_a_version_1_file_gives_the_answer_that_its_release_documented():
 
 
 def test_a_newer_format_asks_for_a_newer_release(tmp_path):
-    save_file({}, path := tmp_path / "new.safetensors", {"frcnn": '{"format_version": 3}'})
-    with pytest.raises(ModelError, match="version 3, which needs a newer"):
+    save_file({}, path := tmp_path / "new.safetensors", {"frcnn": '{"format_version": 4}'})
+    with pytest.raises(ModelError, match="version 4, which needs a newer"):
         load_model(path)
 
 
@@ -212,3 +222,43 @@ def test_overwriting_its_file_leaves_a_loaded_model_alone(checkpoint, tmp_path):
     path.write_bytes(bytes(path.stat().st_size))
     assert before.detections
     assert detector.detect(CAT, score_threshold=0.05) == before
+
+
+def test_overwriting_or_truncating_the_cached_trunk_leaves_a_model_alone(tmp_path, monkeypatch):
+    shutil.copy(DETR.fetch(), copy := tmp_path / "detr.safetensors")
+    monkeypatch.setattr(type(DETR), "fetch", lambda _: copy)
+    model = load_model(BUILT_IN)
+    before = model.digest()
+    with copy.open("r+b") as file:
+        file.write(bytes(copy.stat().st_size))
+    assert model.digest() == before
+    os.truncate(copy, 0)
+    assert model.digest() == before
+
+
+def test_of_two_sets_of_weights_the_log_names_one_and_a_flag_picks_the_other(
+    state, tmp_path, caplog
+):
+    bias = "rpn.head.cls_logits.bias"
+    torch.save({"ema": state | {bias: torch.ones(15)}, "model": state}, path := tmp_path / "a.pt")
+    assert torch.equal(load_model(path).tensors["trunk.rpn.scores.bias"], state[bias])
+    assert "Serving model; --weights picks ema" in caplog.text
+    assert load_model(path, Overrides(weights="ema")).tensors["trunk.rpn.scores.bias"].sum() == 15
+    with pytest.raises(ModelError, match="must be model or ema"):
+        load_model(path, Overrides(weights="best"))
+
+
+def test_channels_last_weights_give_the_same_model(state, plain, tmp_path):
+    last = {k: v.to(memory_format=torch.channels_last) for k, v in state.items() if v.dim() == 4}
+    torch.save(state | last, path := tmp_path / "last.pth")
+    assert load_model(path).digest() == plain.digest()
+
+
+def test_lightnings_hyperparameters_are_used_and_the_rest_is_assumed(state, tmp_path):
+    noted = {"min_size": 512, "kwargs": {"image_mean": [0.2] * 3, "box_nms_thresh": 0.3}}
+    torch.save({"state_dict": state, "hyper_parameters": noted}, path := tmp_path / "last.ckpt")
+    model = load_model(path)
+    assert (model.spec.resize.short_side, model.spec.pixels.mean) == (512, (51, 51, 51))
+    assert model.spec.postprocess.iou_threshold == 0.3
+    assert {"pixels.order", "proposals.iou_threshold", "proposals.pre_nms"} <= set(model.assumed)
+    assert "postprocess.iou_threshold" not in model.assumed

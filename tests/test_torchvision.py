@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torchvision.models import detection
 from torchvision.models.detection import FasterRCNN
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
@@ -10,6 +11,7 @@ import frcnn
 from frcnn.model.labels.standard import COCO_90
 from frcnn.weights.catalogue import CATALOGUE
 from frcnn.weights.download import Download, sha256_of
+from frcnn.weights.loading import load_model
 from tests.references.torchvision_models import build, predict, seeded
 from tests.support import ASTRONAUT, CAT, COFFEE, assert_same_detections, rows_of
 
@@ -25,7 +27,7 @@ def ours(detector, photo):
 @pytest.mark.parametrize("name", OFFICIAL)
 def test_catalogue_models_agree_with_torchvision_on_both_engines(name, tmp_path, monkeypatch):
     entry = CATALOGUE[name]
-    reference = build(entry.builder, num_classes=91)
+    reference = build(entry.builder, num_classes=91, rpn_post_nms_top_n_test=150, **SMALL)
     for module in reference.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.eps = entry.batch_norm_epsilon
@@ -38,8 +40,19 @@ def test_catalogue_models_agree_with_torchvision_on_both_engines(name, tmp_path,
     path.rename(download.path)
     monkeypatch.setitem(CATALOGUE, name, type(entry)(**vars(entry) | {"download": download}))
 
+    with torch.device("meta"):
+        stock = getattr(detection, entry.builder)(weights=None, weights_backbone=None)
+    spec, transform = load_model(name).spec, stock.transform
+    assert (spec.resize.short_side,) == transform.min_size
+    assert spec.resize.long_side == transform.max_size
+    assert spec.proposals.post_nms == stock.eval().rpn.post_nms_top_n()
+
+    # With those three checked, the answers are compared at a size that costs far less.
+    (small := tmp_path / "small.yaml").write_text(
+        "resize: {short_side: 256, long_side: 400}\nproposals: {post_nms: 150}"
+    )
     for engine, photo in (("torch", COFFEE), ("openvino", CAT)):
-        detector = frcnn.load(name, device="cpu", engine=engine, precision="fp32")
+        detector = frcnn.load(name, device="cpu", engine=engine, precision="fp32", spec=small)
         assert_same_detections(ours(detector, photo), predict(reference, photo))
     assert (detector.name, detector.assumed) == (name, ())
     assert detector.spec.classes[17].name == "dog"

@@ -14,10 +14,10 @@ from frcnn.model.model import Model
 from frcnn.model.networks.lite.detr import PUBLISHED
 from frcnn.model.spec import Frozen, Spec
 from frcnn.weights.published import detr_trunk
+from frcnn.weights.readers.files import METADATA_KEY
 
-METADATA_KEY = "frcnn"
-FORMAT_VERSION = 2
-"""Version 1 has no `refiner` in its spec, and is read as a model without one."""
+FORMAT_VERSION = 3
+"""Each version only adds fields to the spec, and their defaults mean what older files meant."""
 
 
 class Header(Frozen):

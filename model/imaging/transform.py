@@ -14,6 +14,8 @@ from frcnn.model.spec import Resize, Spec
 
 STRIP_ROWS = 1024
 """The rows that are turned into floats at a time, so that a huge image never is as a whole."""
+FIXED_POINT_ONE = 2048
+"""OpenCV's 8-bit resize has weights of 11 bits."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class ImInfo:
 def plan_resize(height: int, width: int, resize: Resize) -> ImInfo:
     """Work out M×N for a P×Q image, rounding as the model's own framework does."""
     scale = min(resize.short_side / min(height, width), resize.long_side / max(height, width))
+    if not resize.enlarge:
+        scale = min(scale, 1.0)
 
     def scaled(side: int) -> int:
         exact = side * scale
@@ -56,8 +60,11 @@ def plan_resize(height: int, width: int, resize: Resize) -> ImInfo:
 def to_input(image: Image.Image, info: ImInfo, spec: Spec, device: torch.device = CPU) -> Tensor:
     """Resize, normalise and zero-pad an RGB image to (1, 3, M', N').
 
-    `image` may be a copy of the P×Q image that was decoded at reduced size.
+    `image` may be a copy of the P×Q image that was decoded at reduced size. A grey model gets its
+    one channel three times, and its first layer reads only the first.
     """
+    if spec.pixels.order == "grey":
+        image = image.convert("L").convert("RGB")
     pixels = _resize(image, info, spec.resize, device)
     if spec.pixels.order == "bgr":
         pixels = pixels.flip(0)
@@ -76,6 +83,8 @@ def _resize(image: Image.Image, info: ImInfo, resize: Resize, device: torch.devi
     if resize.method == "antialiased":
         batch = functional.interpolate(batch, info.input_size, mode="bilinear", antialias=True)
     planes = upload(batch[0], device)
+    if resize.method == "mmcv" and planes.shape[1:] != info.input_size:
+        return _fixed_point_bilinear(planes, info.input_size)
     if resize.method == "opencv" and planes.shape[1:] == info.image_size:
         # torch rounds the size down where OpenCV may round up: extend the edge, then cut.
         extra = math.ceil(1 / info.scale)
@@ -100,6 +109,29 @@ def _bilinear(
     columns = wide[:, :, None].permute(0, 3, 1, 2)
     tall = functional.interpolate(columns, size and (size[0], 1), scale and (scale, 1), "bilinear")
     return tall.permute(0, 2, 3, 1)[:, :, 0]
+
+
+def _fixed_point_bilinear(planes: Tensor, size: tuple[int, int]) -> Tensor:
+    """Resize (3, H, W) bytes as OpenCV does, dropping the same low bits at the same steps."""
+    left, right, left_weight, right_weight = _taps(planes.shape[2], size[1], planes.device)
+    above, below, above_weight, below_weight = _taps(planes.shape[1], size[0], planes.device)
+
+    def share(rows: Tensor, weight: Tensor) -> Tensor:
+        lines = planes[:, rows]
+        across = lines[:, :, left] * left_weight + lines[:, :, right] * right_weight
+        return ((across >> 4) * weight[:, None]) >> 16
+
+    return (share(above, above_weight) + share(below, below_weight) + 2) >> 2
+
+
+def _taps(length: int, new_length: int, device: torch.device) -> list[Tensor]:
+    """Give the two pixels that each new one lies between, then their whole-number weights."""
+    centres = torch.arange(new_length, dtype=torch.float64, device=device) + 0.5
+    places = (centres * (length / new_length) - 0.5).float()
+    before = places.floor()
+    weight = ((places - before) * FIXED_POINT_ONE).round().int()
+    pixels = [(before.long() + step).clamp(0, length - 1) for step in (0, 1)]
+    return [*pixels, FIXED_POINT_ONE - weight, weight]
 
 
 def _floats(planes: Tensor) -> Tensor:

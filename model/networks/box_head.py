@@ -5,7 +5,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from frcnn.model.networks.layers import conv, dense_predictor
+from frcnn.model.networks.layers import conv, dense_predictor, normed
 from frcnn.model.networks.lite.refiner import GRID, Refiner
 from frcnn.model.spec import Spec
 
@@ -18,7 +18,8 @@ class BoxHead(nn.Module):
         shape, classes, side = spec.architecture, len(spec.classes), spec.pooling.size
         channels = (shape.channels, *shape.head_convs)
         widths = (channels[-1] * side**2, *shape.head_widths)
-        self.convs = nn.ModuleList(conv(*pair, 3) for pair in pairwise(channels))
+        groups = shape.norm_groups if shape.head_norm else None
+        self.convs = nn.ModuleList(normed(conv(*pair, 3), groups) for pair in pairwise(channels))
         self.hidden = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(widths))
         self.scores = dense_predictor(widths[-1], 1 + classes)
         self.deltas = dense_predictor(widths[-1], 4 if shape.class_agnostic else 4 * classes)

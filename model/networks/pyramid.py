@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 from torch.nn import functional
 
-from frcnn.model.networks.layers import conv
+from frcnn.model.networks.layers import conv, normed
 
 
 class Pyramid(nn.Module):
     """Gives one map for each of the backbone's, finest first, then the top one subsampled."""
 
-    def __init__(self, inputs: Sequence[int], channels: int):
+    def __init__(self, inputs: Sequence[int], channels: int, groups: int | None = None):
         super().__init__()
-        self.laterals = nn.ModuleList(conv(count, channels, 1) for count in inputs)
-        self.outputs = nn.ModuleList(conv(channels, channels, 3) for _ in inputs)
+        self.laterals = nn.ModuleList(normed(conv(count, channels, 1), groups) for count in inputs)
+        self.outputs = nn.ModuleList(normed(conv(channels, channels, 3), groups) for _ in inputs)
 
     def forward(self, maps: list[Tensor]) -> list[Tensor]:
         merged = [lateral(x) for lateral, x in zip(self.laterals, maps, strict=True)]

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from frcnn.model.errors import ModelError
 from frcnn.model.networks.backbones.base import Backbone
+from frcnn.model.networks.backbones.borrowed import Borrowed
 from frcnn.model.networks.backbones.classic import vgg16, zf
 from frcnn.model.networks.backbones.mobilenet import MobileNetV3
 from frcnn.model.networks.backbones.resnet import ResNet
@@ -21,6 +22,7 @@ BACKBONES: dict[str, Callable[[Architecture], Backbone]] = {
     "detr": lambda _: WhitenedDetr(),
     "vgg16": lambda _: vgg16(),
     "zf": lambda _: zf(),
+    "torchvision": Borrowed,
 }
 
 
@@ -30,13 +32,22 @@ class Trunk(nn.Module):
     def __init__(self, spec: Spec):
         super().__init__()
         self.backbone = backbone = BACKBONES[spec.architecture.backbone](spec.architecture)
-        self.pyramid = backbone.make_pyramid(spec.architecture.channels)
+        self.pyramid = backbone.make_pyramid(spec.architecture)
         self.rpn = RpnHead(spec)
+        if not self.pyramid and backbone.channels[0] != spec.architecture.channels:
+            raise ModelError(
+                f"its backbone has no feature pyramid and gives {backbone.channels[0]} channels, "
+                f"but its RPN reads {spec.architecture.channels}"
+            )
 
         subsampled_top = [2 * backbone.strides[-1]] if self.pyramid else []
+        strides = [*backbone.strides, *subsampled_top]
+        self.pooled_levels = sorted(set(spec.pooling.levels or range(len(backbone.strides))))
+        if self.pooled_levels[-1] >= len(strides):
+            raise ModelError(f"pooling.levels must lie between 0 and {len(strides) - 1}")
         self.strides = Strides(
-            rpn=[*backbone.strides, *subsampled_top],
-            features=backbone.strides,
+            rpn=strides,
+            features=[strides[level] for level in self.pooled_levels],
             context=[backbone.strides[level] for level in backbone.context_levels],
         )
         self.context_channels = sum(backbone.channels[level] for level in backbone.context_levels)
@@ -60,7 +71,7 @@ class Trunk(nn.Module):
         outputs = {
             **by_level("objectness", [objectness for objectness, _ in verdicts]),
             **by_level("deltas", [deltas for _, deltas in verdicts]),
-            **by_level("features", levels[: len(self.strides.features)]),
+            **by_level("features", [levels[i] for i in self.pooled_levels]),
             **by_level("context", [backbone_maps[i] for i in self.backbone.context_levels]),
         }
         return {name: _channels_last(output) for name, output in outputs.items()}

@@ -12,17 +12,20 @@ from frcnn.model.spec import Anchors
 @cache
 def base_anchors(anchors: Anchors, level: int, stride: int, device: torch.device = CPU) -> Tensor:
     """The (A, 4) anchors of a map's first cell, in the order of the RPN's channels."""
-    sizes, root = torch.tensor(anchors.sizes[level]), torch.tensor(anchors.ratios).sqrt()
+    sizes, ratios = torch.tensor(anchors.sizes[level]), torch.tensor(anchors.ratios_at(level))
+    root = ratios.sqrt()
     shapes = torch.stack([1 / root, root], 1)
     centre = anchors.offset * stride
     match anchors.style:
         case "exact":
             half = sizes[:, None, None] * shapes / 2
+        case "mmdetection":
+            half = shapes[:, None] * sizes[:, None] / 2
         case "torchvision":
             half = (shapes[:, None] * sizes[:, None] / 2).round()
         case "caffe":  # One cell is reshaped in whole pixels, then enlarged.
             widths = (stride / root).round()
-            cells = torch.stack([widths, (widths * torch.tensor(anchors.ratios)).round()], 1)
+            cells = torch.stack([widths, (widths * ratios).round()], 1)
             half = (cells[:, None] * sizes[:, None] / stride - 1) / 2
             centre += (stride - 1) / 2
     return torch.cat([centre - half, centre + half], 2).reshape(-1, 4).to(device)

@@ -17,8 +17,8 @@ from frcnn.model.spec import Pooling, Spec
 
 CONTEXT_POOLING = Pooling(size=1, samples=3)
 PATCH_POOLING = Pooling(size=GRID, samples=1)
-CANONICAL_SIDE, CANONICAL_LOG_STRIDE = 224, 4
-"""A 224-pixel box reads the map at stride 16, and one twice as large reads that at stride 32."""
+CANONICAL_LOG_STRIDE = 4
+"""A box of the spec's `canonical_side` reads the map at stride 16."""
 
 Pooler = Callable[[Sequence[FeatureMap], Tensor, Pooling], Tensor]
 """Pools (B × R, S, S, C) for (B, R, 4) boxes in input pixels, each from the map that suits it."""
@@ -31,9 +31,10 @@ def pool_level_by_level(
     (boxes,) = input_boxes
     if len(maps) == 1:
         return _pool_one_map(maps[0].values, boxes / maps[0].stride, pooling)
-    levels = pyramid_levels(boxes, maps)
+    levels = pyramid_levels(boxes, maps, pooling)
     finest = maps[0].values
-    pooled = finest.new_empty(len(boxes), pooling.size, pooling.size, finest.shape[3])
+    allocate = finest.new_zeros if _skips_a_stride(maps) else finest.new_empty
+    pooled = allocate(len(boxes), pooling.size, pooling.size, finest.shape[3])
     for level, (values, stride) in enumerate(maps):
         members = (levels == level).nonzero()[:, 0]
         if len(members) == len(boxes):
@@ -45,7 +46,21 @@ def pool_level_by_level(
 
 def pool_fixed(maps: Sequence[FeatureMap], input_boxes: Tensor, pooling: Pooling) -> Tensor:
     """The `Pooler` in which no shape depends on the data."""
-    levels = pyramid_levels(input_boxes, maps)
+    levels = pyramid_levels(input_boxes, maps, pooling)
+    if not _skips_a_stride(maps):
+        return _pool_at_levels(maps, input_boxes, levels, pooling)
+    pooled = _pool_at_levels(maps, input_boxes, levels.clamp(max=len(maps) - 1), pooling)
+    return pooled * (levels < len(maps)).view(-1, 1, 1, 1)
+
+
+def _skips_a_stride(maps: Sequence[FeatureMap]) -> bool:
+    """Then large regions get a level that has no map, and torchvision trains on zeros for them."""
+    return maps[-1].stride >= maps[0].stride * int(2 ** len(maps))
+
+
+def _pool_at_levels(
+    maps: Sequence[FeatureMap], input_boxes: Tensor, levels: Tensor, pooling: Pooling
+) -> Tensor:
     strides = constant(tuple(stride for _, stride in maps), input_boxes.device)
     cell_boxes = input_boxes / strides[levels][..., None]
     if pooling.method == "align" and pooling.samples:
@@ -90,10 +105,10 @@ def pool_patches(maps: Maps, input_boxes: Tensor, pooler: Pooler = pool_level_by
     return pooler(maps.features[:1], patches, PATCH_POOLING)
 
 
-def pyramid_levels(input_boxes: Tensor, maps: Sequence[FeatureMap]) -> Tensor:
+def pyramid_levels(input_boxes: Tensor, maps: Sequence[FeatureMap], pooling: Pooling) -> Tensor:
     """Give each of (…, 4) boxes the index of the map that suits its size."""
     sides = sizes(input_boxes).prod(-1).sqrt()
-    log_strides = (CANONICAL_LOG_STRIDE + (sides / CANONICAL_SIDE).log2() + 1e-6).floor()
+    log_strides = (CANONICAL_LOG_STRIDE + (sides / pooling.canonical_side).log2() + 1e-6).floor()
     finest = round(math.log2(maps[0].stride))
     coarsest = round(math.log2(maps[-1].stride))
     return log_strides.nan_to_num().clamp(finest, coarsest).long() - finest

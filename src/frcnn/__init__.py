@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from frcnn.model.detector import Detector
     from frcnn.model.imaging.limits import Limits
     from frcnn.model.results import Result
-    from frcnn.weights.api import load
+    from frcnn.weights.api import load, save
 
 __all__ = [
     "Detector",
@@ -23,6 +23,7 @@ __all__ = [
     "OptionError",
     "Result",
     "load",
+    "save",
 ]
 
 _HOMES = {
@@ -30,6 +31,7 @@ _HOMES = {
     "Limits": "frcnn.model.imaging.limits",
     "Result": "frcnn.model.results",
     "load": "frcnn.weights.api",
+    "save": "frcnn.weights.api",
 }
 
 

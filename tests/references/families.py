@@ -42,7 +42,17 @@ CAFFE = {
     "pooling": {"method": "max"},
     "inclusive_boxes": True,
 }
+TUTORIAL = {
+    "architecture": {
+        "backbone": "torchvision",
+        "body": {"name": "mobilenet_v3_small", "returned": ["12"]},
+        "channels": 576,
+        "head_widths": [256],
+    },
+    "anchors": {"sizes": [SIZES], "style": "torchvision"},
+}
 SPECS = {
+    "one-map": Spec(**TORCHVISION | TUTORIAL),
     "resnet50-fpn": Spec(**TORCHVISION),
     "resnet50-fpn-v2": Spec(**TORCHVISION | {"architecture": {"backbone": "resnet", **V2_HEADS}}),
     "mobilenet-v3-fpn": Spec(**TORCHVISION | MOBILENET),

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from detectron2 import __version__, model_zoo
 from detectron2.checkpoint import DetectionCheckpointer
+from detectron2.config import LazyConfig
 from detectron2.engine import DefaultPredictor
 from PIL import Image
 
@@ -74,6 +75,25 @@ def record(case, changes):
         (folder / "config.yaml").write_text(config.dump())
 
 
+def record_lazy_config():
+    """Save the settings of the custom case as a LazyConfig run does."""
+    custom = {key.rpartition(".")[2]: value for key, value in CASES["custom"].items()}
+    zoo = model_zoo.get_config("COCO-InstanceSegmentation/mask_rcnn_R_50_FPN_1x.py")
+    model, loader = zoo.model, zoo.dataloader
+    model.update(pixel_mean=custom["PIXEL_MEAN"], pixel_std=custom["PIXEL_STD"], input_format="RGB")
+    loader.train.mapper.image_format = "${model.input_format}"
+    loader.test.mapper.augmentations[0].update(short_edge_length=416, max_size=600)
+    model.proposal_generator.post_nms_topk = [1000, 300]
+    model.proposal_generator.anchor_generator.update(
+        sizes=custom["SIZES"], aspect_ratios=custom["ASPECT_RATIOS"][0], offset=0.5
+    )
+    model.roi_heads.box_pooler.update(pooler_type="ROIAlign", sampling_ratio=2)
+    model.roi_heads.box_predictor.test_nms_thresh = 0.4
+    del zoo["optimizer"], zoo["lr_multiplier"], zoo["train"]
+    LazyConfig.save(zoo, str(Path(__file__).parent / "detectron2" / "lazy.yaml"))
+
+
 if __name__ == "__main__":
+    record_lazy_config()
     for case, changes in CASES.items():
         record(case, changes)

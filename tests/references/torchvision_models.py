@@ -24,7 +24,7 @@ def seeded(model):
 
     norms = [module for module in model.modules() if hasattr(module, "running_var")]
     hooks = [norm.register_forward_pre_hook(measure) for norm in norms]
-    tune(seed(model), lambda: model([collage()]))
+    tune(seed(model), lambda: model([collage()[: len(model.transform.image_mean)]]))
     for hook in hooks:
         hook.remove()
     return model
@@ -38,7 +38,8 @@ def collage():
 @torch.no_grad()
 def predict(model, photo):
     """Rows of (class id, score, xmin, ymin, xmax, ymax)."""
-    (found,) = model([to_tensor(Image.open(photo))])
+    mode = "L" if len(model.transform.image_mean) == 1 else "RGB"
+    (found,) = model([to_tensor(Image.open(photo).convert(mode))])
     return torch.cat(
         [found["labels"][:, None], found["scores"][:, None], found["boxes"]], 1
     ).tolist()

@@ -49,4 +49,9 @@ def import_caffe(name: str, tensors: Mapping[str, Tensor]) -> Model:
         inclusive_boxes=True,
         classes=default_classes(heads.classes, 1, VOC, COCO_80),
     )
-    return Model(name, spec, source.finish(layers | heads.layers()), assumed=UNKNOWABLE)
+    return Model(
+        name,
+        spec,
+        source.finish(layers | heads.layers()),
+        assumed=(*UNKNOWABLE, "proposals.min_image_size"),
+    )

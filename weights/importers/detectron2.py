@@ -1,5 +1,6 @@
 """Detectron2's Faster R-CNN with a ResNet and a feature pyramid."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,15 @@ from frcnn.weights.importers.layers import (
 )
 from frcnn.weights.importers.tensors import Source
 from frcnn.weights.labels import default_classes
-from frcnn.weights.overrides import UNKNOWABLE, with_stated
+from frcnn.weights.overrides import POOLED_MAPS, UNKNOWABLE, with_stated
 from frcnn.weights.readers.checkpoint import Checkpoint
 
+ASSUMED = (
+    *UNKNOWABLE,
+    *POOLED_MAPS,
+    STRIDE_FIELD,
+    *("anchors.offset", "pooling.method", "pooling.samples", "pooling.aligned"),
+)
 CELL_ANCHORS = "proposal_generator.anchor_generator.cell_anchors"
 TO_TORCHVISION_NAMES = {
     r"bottom_up\.stem\.": "body.",
@@ -63,9 +70,10 @@ def import_detectron2(name: str, checkpoint: Checkpoint, config: Path | None) ->
         classes=default_classes(heads.classes, 0, COCO_80),
     )
     tensors = source.finish(layers | heads.layers())
-    model = Model(name, spec, tensors, assumed=(*UNKNOWABLE, STRIDE_FIELD))
-    stated = settings_of_config(config) if config else {}
-    return with_stated(model, stated | _settings_of_buffers(checkpoint))
+    model = Model(name, spec, tensors, assumed=ASSUMED)
+    if config:  # What a config leaves out is Detectron2's default, which is no assumption.
+        model = replace(with_stated(model, settings_of_config(config)), assumed=("classes",))
+    return with_stated(model, _settings_of_buffers(checkpoint))
 
 
 def _take_heads(source: Source) -> Heads:

@@ -8,7 +8,9 @@ from typing import Any
 import yaml
 
 from frcnn.model.errors import ModelError
-from frcnn.weights.overrides import flattened, read_yaml
+from frcnn.weights.documents import flattened, read_document
+from frcnn.weights.importers.detectron2_lazy import as_yacs
+from frcnn.weights.overrides import is_rgb_mean
 
 STRIDE_FIELD = "architecture.resnet.stride_in_1x1"
 LEVELS = 5
@@ -42,6 +44,8 @@ DEFAULTS = {
     "MODEL.PROPOSAL_GENERATOR.MIN_SIZE": 0,
     "MODEL.ROI_BOX_HEAD.POOLER_TYPE": "ROIAlignV2",
 }
+UNRESIZED = {"resize.short_side": 4096, "resize.long_side": 4096, "resize.enlarge": False}
+"""A size of 0 turns the resize off. Only an image that would take many gigabytes is shrunk."""
 POOLERS: dict[str, dict[str, Any]] = {
     "ROIAlignV2": {"pooling.aligned": True},
     "ROIAlign": {"pooling.aligned": False},
@@ -64,6 +68,8 @@ SUPPORTED: dict[str, list[Any]] = {
 def settings_of_config(path: Path) -> dict[str, Any]:
     """Dotted fields of a spec."""
     written = _read(path)
+    if "model._target_" in written:
+        written = as_yacs(written, path)
     if not any(key.startswith(("MODEL.", "_BASE_")) for key in written):
         raise ModelError(
             f"{path} is not a Detectron2 YAML config; name the right one with --config"
@@ -73,21 +79,24 @@ def settings_of_config(path: Path) -> dict[str, Any]:
         if key in config and config[key] not in allowed:
             raise ModelError(f"{path} sets {key} to {config[key]}, which is not supported")
     sizes, ratios = (_by_level(config, key) for key in ("SIZES", "ASPECT_RATIOS"))
-    if any(level != ratios[0] for level in ratios):
-        raise ModelError(f"{path} has anchor ratios that vary by level, which is not supported")
+    if "INPUT.FORMAT" not in written and is_rgb_mean(config["MODEL.PIXEL_MEAN"]):
+        raise ModelError(f"{path} has an RGB mean, but no INPUT.FORMAT; set it to RGB or BGR")
     return {
         **{field: config.get(key) for key, field in FIELDS.items()},
         **POOLERS[config["MODEL.ROI_BOX_HEAD.POOLER_TYPE"]],
         "pixels.order": config["INPUT.FORMAT"].lower(),
         "anchors.sizes": sizes,
-        "anchors.ratios": ratios[0],
+        "anchors.ratios": ratios[0] if all(level == ratios[0] for level in ratios) else ratios,
         "proposals.min_input_size": config["MODEL.PROPOSAL_GENERATOR.MIN_SIZE"] + 1e-6,
+        **(UNRESIZED if config["INPUT.MIN_SIZE_TEST"] == 0 else {}),
     }
 
 
 def _read(path: Path) -> dict[str, Any]:
     # The base loader builds nothing but strings, lists and mappings, whatever tags the file has.
-    config = {key: _literal(value) for key, value in flattened(read_yaml(path, yaml.BaseLoader))}
+    config = {
+        key: _literal(value) for key, value in flattened(read_document(path, yaml.BaseLoader))
+    }
     if "_BASE_" not in config:
         return config
     base = path.parent / config["_BASE_"]

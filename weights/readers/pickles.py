@@ -25,6 +25,9 @@ LEGACY_TORCH_MAGIC = pickle.dumps(torch.serialization.MAGIC_NUMBER, protocol=2)[
 class Inert(dict[Any, Any]):
     """Stands in for any object. Its attributes and items become this dictionary's entries."""
 
+    origin = ""
+    """The full name that the pickle gave."""
+
     def __new__(cls, *args: Any, **_: Any) -> "Inert":
         self = super().__new__(cls)
         self.args, self.state = args, None
@@ -80,7 +83,7 @@ class _Unpickler(pickle.Unpickler):
         # Each answer is a new object, since a pickle may also set attributes on what it names.
         if real := REAL.get(f"{module}.{name}"):
             return lambda *args: real(*args)
-        return type("Inert", (Inert,), {})
+        return type("Inert", (Inert,), {"origin": f"{module}.{name}"})
 
 
 def _load(file: IO[bytes], **_: Any) -> Any:

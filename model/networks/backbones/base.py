@@ -6,6 +6,7 @@ from typing import NamedTuple
 from torch import nn
 
 from frcnn.model.networks.pyramid import Pyramid
+from frcnn.model.spec import Architecture
 
 
 class Front(NamedTuple):
@@ -28,9 +29,10 @@ class Backbone(nn.Module):
     context_levels: Sequence[int] = ()
     """The maps whose mean inside a region also goes to the box head."""
 
-    def make_pyramid(self, channels: int) -> Pyramid | None:
+    def make_pyramid(self, shape: Architecture) -> Pyramid | None:
         """Build the feature pyramid that reads the maps, if this backbone has one."""
-        return Pyramid(self.channels, channels)
+        groups = shape.norm_groups if shape.pyramid_norm else None
+        return Pyramid(self.channels, shape.channels, groups)
 
     def detach_front(self) -> Front | None:
         """Remove and return any first layers that need fp32 while the rest has 16 bits.

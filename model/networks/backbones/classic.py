@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from frcnn.model.networks.backbones.base import Backbone
 from frcnn.model.networks.layers import conv
+from frcnn.model.spec import Architecture
 
 
 class Classic(Backbone):
@@ -23,7 +24,7 @@ class Classic(Backbone):
     def forward(self, pixels: Tensor) -> list[Tensor]:
         return [self.layers(pixels)]
 
-    def make_pyramid(self, channels: int) -> None:
+    def make_pyramid(self, shape: Architecture) -> None:
         """The RPN and pooling read the one map as it is."""
 
 

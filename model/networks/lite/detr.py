@@ -11,7 +11,7 @@ from frcnn.model.networks.backbones.resnet import ResNet
 from frcnn.model.networks.hints import Hint, hinted
 from frcnn.model.networks.layers import conv
 from frcnn.model.networks.lite.mixing_pyramid import MixingPyramid
-from frcnn.model.spec import ResNetShape
+from frcnn.model.spec import Architecture, ResNetShape
 
 PUBLISHED = "trunk.backbone.detr"
 """Where in a `Network` the published weights go."""
@@ -105,8 +105,8 @@ class WhitenedDetr(Backbone):
         )
         hinted(self.whiten[3], Hint.FLOAT)  # It reads the encoder's residual stream.
 
-    def make_pyramid(self, channels: int) -> MixingPyramid:
-        return MixingPyramid(self.channels, channels)
+    def make_pyramid(self, shape: Architecture) -> MixingPyramid:
+        return MixingPyramid(self.channels, shape.channels)
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
         return self.whitened(self.detr(pixels))
