@@ -13,7 +13,7 @@ from frcnn.model.ops.devices import CPU, constant, upload
 from frcnn.model.spec import Resize, Spec
 
 STRIP_ROWS = 1024
-"""The rows that are turned into floats at a time, so that a huge image never is as a whole."""
+"""The rows that are converted at a time, so that a huge image is never converted as a whole."""
 FIXED_POINT_ONE = 2048
 """OpenCV's 8-bit resize has weights of 11 bits."""
 
@@ -79,7 +79,7 @@ def _resize(image: Image.Image, info: ImInfo, resize: Resize, device: torch.devi
     """(3, M, N) pixels, on the 0–255 scale. Methods that work in floats run on the device."""
     if resize.method == "pillow":
         image = image.resize(info.input_size[::-1], Image.Resampling.BILINEAR)
-    batch = torch.from_numpy(np.array(image))[None].permute(0, 3, 1, 2)
+    batch = torch.from_numpy(_array_of(image))[None].permute(0, 3, 1, 2)
     if resize.method == "antialiased":
         batch = functional.interpolate(batch, info.input_size, mode="bilinear", antialias=True)
     planes = upload(batch[0], device)
@@ -92,6 +92,17 @@ def _resize(image: Image.Image, info: ImInfo, resize: Resize, device: torch.devi
         planes = functional.pad(planes, (0, right, 0, bottom), mode="replicate")
         return _bilinear(planes, scale=info.scale)[:, : info.input_size[0], : info.input_size[1]]
     return planes if planes.shape[1:] == info.input_size else _bilinear(planes, info.input_size)
+
+
+def _array_of(image: Image.Image) -> np.ndarray:
+    """Give (H, W, 3) pixels. Converted whole, a large image would briefly be held three times."""
+    if image.height <= STRIP_ROWS:
+        return np.array(image)
+    pixels = np.empty((image.height, image.width, 3), np.uint8)
+    for top in range(0, image.height, STRIP_ROWS):
+        bottom = min(top + STRIP_ROWS, image.height)
+        pixels[top:bottom] = np.asarray(image.crop((0, top, image.width, bottom)))
+    return pixels
 
 
 def _bilinear(
