@@ -131,11 +131,13 @@ def test_too_few_objects_or_too_wide_an_error_is_said():
     empty = Dataset([Sample.of(Path(), [])] * 8, CATEGORIES)
     with pytest.raises(DataError, match="too few images to tell"):
         Guard(empty, NAMES, answers(empty, 0), predicted=True)
+    with pytest.raises(DataError, match="differ too much"):
+        Guard(scenes(2), NAMES, answers(scenes(2), 0, jitter=9), predicted=True)
     assert Harm(Loss(0.1, 2), {}).objection(0.5) == "too few images to tell"
 
 
 def test_own_labels_are_in_the_original_images_pixels(detector):
-    sample, (cat,) = own_labels(detector, CAT), detector.detect(CAT).detections
+    (sample,), (cat,) = own_labels(detector, [CAT]).samples, detector.detect(CAT).detections
     assert detector.spec.categories[sample.slots[0]].name == "cat"
     assert sample.boxes[0].tolist() == pytest.approx(cat.box.corners, abs=15)
 

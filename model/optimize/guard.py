@@ -20,8 +20,15 @@ PART_ALLOWANCE, PART_ERRORS = 2, 3
 """A part may lose twice what the total may. There are many parts, so the excess must be clear."""
 COCO_SHORT_SIDE, SMALL_AREAS = 480, (0, 32**2)
 """An object is small if COCO would call it so in an image of COCO's usual size."""
-PREDICTED_SHARE = 0.5
-"""Against a model's own labels, AP falls about twice as far as against true ones."""
+MIN_SELF_AP = 25
+"""A model that scores less against its own labels is too noisy to predict anything from them."""
+MIN_SLOPE = 0.2
+"""The least share of a fall against a model's own labels that is taken for true loss."""
+
+
+def is_small(area: float, image_short_side: int) -> bool:
+    """Tell whether a box of some area counts as a small object in its image."""
+    return area * (COCO_SHORT_SIDE / image_short_side) ** 2 < SMALL_AREAS[1]
 
 
 class Loss(NamedTuple):
@@ -68,6 +75,7 @@ class Guard:
                 f"there are too few images to tell what is harmless: {len(original)} images show "
                 f"{objects} objects, and at least {MIN_OBJECTS} objects are needed"
             )
+        self._slope = _slope_for(float(self._total.ap[0])) if predicted else 1
 
     def harm(self, results: Sequence[Result]) -> Harm:
         """Measure what a changed model loses, given its results on the same images."""
@@ -79,7 +87,7 @@ class Guard:
         )
 
     def _loss(self, before: Resampled, after: Resampled) -> Loss:
-        points, *resamples = (before.ap - after.ap) * (PREDICTED_SHARE if self._predicted else 1)
+        points, *resamples = (before.ap - after.ap) * self._slope
         return Loss(float(points), float(np.std(resamples)))
 
     def _score(self, results: Sequence[Result]) -> tuple[Resampled, dict[str, Resampled]]:
@@ -96,6 +104,20 @@ class Guard:
         scales = [COCO_SHORT_SIDE / min(x.image.width, x.image.height) for x in results]
         small = list(filter(None, match_boxes(*arguments, SMALL_AREAS, scales).evalImgs))
         return total, parts | {"small objects": resampled_ap(small, self._weights)}
+
+
+def _slope_for(self_ap: float) -> float:
+    """Give the points of true AP that are lost for each point against a model's own labels.
+
+    The noisier the model, the more of those labels are wrong, and the less true AP it has to lose.
+    The square fits the measurements in docs/optimize.md.
+    """
+    if self_ap < MIN_SELF_AP:
+        raise DataError(
+            f"the model's answers for these images and their mirror images differ too much (AP "
+            f"{self_ap:.0f}) to tell what is harmless without labels; use --data"
+        )
+    return max(MIN_SLOPE, (self_ap / 100) ** 2)
 
 
 def _mean(classes: Sequence[Resampled]) -> Resampled:

@@ -1,31 +1,81 @@
 """Model-labelled truth, for images that have no labels.
 
 Most of what differs between two versions of a model is NMS choosing another near tie, and unsure
-boxes that come and go. So the labels are the model's answers for a harmlessly changed copy of each
-image. The original model misses those by its own noise, and only what a changed model misses
-beyond that counts as harm.
+boxes that come and go. So the labels are the model's sure boxes in a mirrored copy of each image,
+each averaged over its near ties. The original model misses those by its own noise, and only what a
+changed model misses beyond that counts as harm.
 """
 
+from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
+import torch
 from PIL import ImageOps
 
-from frcnn.model.data.dataset import Annotation, Sample
+from frcnn.model.data.dataset import Annotation, Dataset, Sample
 from frcnn.model.detector import Detector
+from frcnn.model.ops.nms import nms
+from frcnn.model.optimize.guard import MIN_PART_OBJECTS, is_small
+from frcnn.model.pipeline.selection import vote
 
-MARGIN_SHARE = 0.023
-"""A margin of this share of the short side moves each object off its cells, and rescales it."""
-SURE = 0.4
+SURE, LIKELY = 0.8, 0.5
+"""Every sure box is a label. Likely ones fill up the classes and sizes that have too few."""
+ENOUGH_IN_ALL = 100
+MIN_VOTE = 0.3
+"""A box with a lower score would count for next to nothing in an average."""
+SAME_IOU = 0.5
 
 
-def own_labels(detector: Detector, path: Path) -> Sample:
-    """Label an image with what the detector finds once a grey margin lies above and to the left."""
+class _Candidate(NamedTuple):
+    score: float
+    path: Path
+    annotation: Annotation
+    is_small: bool
+
+
+def own_labels(detector: Detector, paths: Iterable[Path]) -> Dataset:
+    """Label images with what the detector finds in their mirror images."""
+    labels: dict[Path, list[Annotation]] = {}
+    candidates = []
+    for path in paths:
+        labels[path] = []
+        candidates += _candidates(detector, path)
+
+    by_class: Counter[int] = Counter()
+    small = 0
+    for score, path, annotation, box_is_small in sorted(candidates, reverse=True):
+        fills_a_gap = (
+            by_class.total() < ENOUGH_IN_ALL
+            or by_class[annotation.slot] < MIN_PART_OBJECTS
+            or (box_is_small and small < 2 * MIN_PART_OBJECTS)
+        )
+        if score > SURE or (score > LIKELY and fills_a_gap):
+            labels[path].append(annotation)
+            by_class[annotation.slot] += 1
+            small += box_is_small
+    samples = [Sample.of(path, annotations) for path, annotations in labels.items()]
+    return Dataset(samples, list(detector.spec.categories))
+
+
+def _candidates(detector: Detector, path: Path) -> list[_Candidate]:
     image = Sample.of(path, []).load()
-    margin = max(1, round(MARGIN_SHARE * min(image.size)))
-    moved = ImageOps.expand(image, (margin, margin, 0, 0), "grey")
-    slots = {category.id: slot for slot, category in enumerate(detector.spec.categories)}
-    annotations = []
-    for found in detector.detect(moved, score_threshold=SURE).detections:
-        xmin, ymin, xmax, ymax = (max(0, edge - margin) for edge in found.box.corners)
-        annotations.append(Annotation((xmin, ymin, xmax, ymax), slots[found.class_id]))
-    return Sample.of(path, annotations)
+    mirrored = ImageOps.mirror(image)
+    result = detector.detect(
+        mirrored, score_threshold=MIN_VOTE, iou_threshold=1, max_detections=10_000
+    )
+    candidates = []
+    for slot, category in enumerate(detector.spec.categories):
+        own = result.class_ids == category.id
+        if not own.any():
+            continue
+        boxes = torch.from_numpy(result.boxes[own]).float()
+        scores = torch.from_numpy(result.scores[own]).float()
+        averaged = vote(boxes, scores[:, None])[:, 0]
+        for row in nms(boxes, scores, torch.zeros(len(boxes)).long(), SAME_IOU, limit=len(boxes)):
+            left, top, right, bottom = averaged[row].tolist()
+            box = (image.width - right, top, image.width - left, bottom)
+            small = is_small((right - left) * (bottom - top), min(image.size))
+            candidates.append(_Candidate(float(scores[row]), path, Annotation(box, slot), small))
+    return candidates

@@ -77,8 +77,7 @@ class Search:
             truth = replace(data, samples=self._judged)
         else:
             shown = tqdm(self._judged, "Labelling", unit="image", leave=False)
-            labelled = [own_labels(self._detector, sample.path) for sample in shown]
-            truth = Dataset(labelled, list(model.spec.categories))
+            truth = own_labels(self._detector, (sample.path for sample in shown))
         labels = [category.name for category in model.spec.categories]
         self._guard = Guard(truth, labels, self._run(self._detector), predicted=not is_labelled)
 

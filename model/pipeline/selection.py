@@ -70,7 +70,7 @@ def select_detections(regions: Regions, info: ImInfo, spec: Spec, selection: Sel
     slots = selection.slots[columns]
     if rules.voting:
         voted, places = torch.unique(slots, return_inverse=True)
-        boxes = _vote(moved(slice(None), 0), scores[:, voted])[rows, places]
+        boxes = vote(moved(slice(None), 0), scores[:, voted])[rows, places]
         boxes = box_ops.clip(boxes, info.image_size, inclusive)
     else:
         boxes = moved(rows, 0 if spec.architecture.class_agnostic else slots)
@@ -78,7 +78,7 @@ def select_detections(regions: Regions, info: ImInfo, spec: Spec, selection: Sel
     return Found(boxes, scores[rows, slots], slots).take(visible).suppress(selection, spec)
 
 
-def _vote(boxes: Tensor, scores: Tensor) -> Tensor:
+def vote(boxes: Tensor, scores: Tensor) -> Tensor:
     """(R, K, 4): for each of (R, 4) boxes, the mean of those near it, by their (R, K) scores.
 
     NMS picks one of several near ties, and a little noise can make it pick another. The mean
