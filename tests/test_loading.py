@@ -6,6 +6,7 @@ import os
 import pickle
 import re
 import shutil
+import zipfile
 
 import numpy as np
 import pytest
@@ -171,9 +172,11 @@ def test_a_damaged_or_foreign_file_is_refused(checkpoint, tmp_path, content, mes
         load_model(path)
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_torchscript_is_never_run(tmp_path):
-    torch.jit.trace(torch.nn.ReLU(), torch.ones(1)).save(path := tmp_path / "scripted.pt")
+    """torch 2.16 cannot write one, so this has the entry that `torch.load` knows one by."""
+    torch.save({}, path := tmp_path / "scripted.pt")
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("scripted/constants.pkl", pickle.dumps(()))
     with pytest.raises(ModelError, match="TorchScript"):
         load_model(path)
 
