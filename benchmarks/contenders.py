@@ -52,7 +52,7 @@ def contenders(name: str, folder: Path, photos: list[Path]) -> dict[str, list[ob
             torch.save(theirs.state_dict(), checkpoint)
             ours = _vgg16_for_us(theirs) if name == "vgg16" else load_model(checkpoint)
             write_model(calibrate(ours, photos), int8)
-        _export(theirs, photos[0], checkpoint.with_suffix(".onnx"))
+        export(theirs, photos[0], checkpoint.with_suffix(".onnx"))
         write_model(replace(ours, ranges={}), plain)
     serve = ["frcnn", "serve", "--device", "cpu", "--model"]
     return {
@@ -72,7 +72,7 @@ def _over_imagenet(name: str) -> FasterRCNN:
     return model
 
 
-def _export(model: FasterRCNN, photo: Path, path: Path) -> None:
+def export(model: FasterRCNN, photo: Path, path: Path) -> None:
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         torch.onnx.export(
             model,

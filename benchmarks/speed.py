@@ -36,12 +36,12 @@ def resized(sample: Sample, size: tuple[int, int]) -> bytes:
     return encoded(Image.fromarray(pixels), "JPEG", quality=90)
 
 
-def detections(answer: Answer) -> list[Detection]:
+def detections(answer: Answer, labels: list[str]) -> list[Detection]:
     return [
         Detection(**d)
         if "label" in d
         else Detection(
-            label=COCO_80[d["slot"] - 1],
+            label=labels[d["slot"] - 1],
             class_id=d["slot"],
             score=d["score"],
             box=dict(zip(Box.model_fields, d["box"], strict=True)),
@@ -51,7 +51,10 @@ def detections(answer: Answer) -> list[Detection]:
 
 
 def race(
-    commands: dict[str, list[object]], inputs: dict[str, list[bytes]], truth: Dataset | None
+    commands: dict[str, list[object]],
+    inputs: dict[str, list[bytes]],
+    truth: Dataset | None,
+    labels: list[str] = COCO_80,
 ) -> dict[str, Row]:
     """The servers take turns at each image, so that a host's slow spell falls on all alike."""
     photos, servers = inputs["p50"], {}
@@ -70,13 +73,17 @@ def race(
         for name in [*servers, *reversed(servers)]:
             rates[name].append(servers[name].throughput(photos, 16, len(photos), DETECT))
         return {
-            name: summary(server, answers[name], np.mean(rates[name]), truth)
+            name: summary(server, answers[name], np.mean(rates[name]), truth, labels)
             for name, server in servers.items()
         }
 
 
 def summary(
-    server: Server, answers: dict[str, list[Answer]], rate: float, truth: Dataset | None
+    server: Server,
+    answers: dict[str, list[Answer]],
+    rate: float,
+    truth: Dataset | None,
+    labels: list[str],
 ) -> Row:
     assert {a.status for batch in answers.values() for a in batch} == {200}
     ms = {size: [1000 * a.seconds for a in batch] for size, batch in answers.items()}
@@ -88,7 +95,9 @@ def summary(
     if usual[0].stages:
         dense = [(a.stages["trunk"] + a.stages["head"]) / a.seconds for a in usual]
         row["Not dense %"] = 100 - 100 * np.median(dense)
-    return row | ({"mAP": score([*map(detections, usual)], truth).map} if truth else {})
+    if truth:
+        row["mAP"] = score([detections(answer, labels) for answer in usual], truth, labels).map
+    return row
 
 
 def print_table(model: str, rows: dict[str, Row]) -> None:

@@ -38,4 +38,4 @@ def prepare_to_serve(engine: Engine, settings: Settings) -> None:
         mallopt(M_TOP_PAD, 64 << 20)
         mallopt(M_MMAP_THRESHOLD, 32 << 20)
         # Pillow's blocks must be above that threshold, or a worker would keep its largest image.
-        Image.core.set_block_size(64 << 20)
+        Image.core.set_block_size(64 << 20)  # type: ignore[attr-defined]

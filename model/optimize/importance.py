@@ -72,8 +72,7 @@ def _run(
     spec = network.spec
     info = plan_resize(image.height, image.width, spec.resize)
     chain = Chain(spec, network.trunk.strides, network.trunk, network.head, best_proposals)
-    with torch.enable_grad():  # type: ignore[no-untyped-call]
-        trace = chain.run(Frames.of([info]), pixels=to_input(image, info, spec))
+    trace = chain.run(Frames.of([info]), pixels=to_input(image, info, spec))
     for hook in hooks:
         hook.remove()
     return trace, inputs

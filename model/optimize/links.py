@@ -3,6 +3,7 @@
 from itertools import pairwise
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from frcnn.model.networks.network import Network
@@ -46,4 +47,8 @@ def width_of(link: Link) -> int:
 
 def channels_last(x: Tensor, reader: nn.Module, channels: int) -> Tensor:
     """View a reader's input, or its weight, with the link's channels on the last axis."""
-    return x.movedim(1, -1) if isinstance(reader, nn.Conv2d) else x.unflatten(-1, (-1, channels))
+    return (
+        x.movedim(1, -1)
+        if isinstance(reader, nn.Conv2d)
+        else torch.unflatten(x, -1, (-1, channels))
+    )

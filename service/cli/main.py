@@ -1,18 +1,18 @@
 """The entry point."""
 
 import sys
-from importlib.metadata import version
 
 from cyclopts import App, Parameter, config
 from pydantic import ValidationError
 
+from frcnn import __version__
 from frcnn.model.errors import FrcnnError, explain
 from frcnn.service.logs import configure_logs
 
 app = App(
     "frcnn",
     help="Serve Faster R-CNN. Every flag is also a variable: --port is FRCNN_PORT.",
-    version=lambda: version("frcnn-serve"),
+    version=__version__,
     config=config.Env("FRCNN_", command=False, show=False),
     default_parameter=Parameter(negative=()),
     result_action="return_none",

@@ -4,7 +4,6 @@ The page, the API docs and the OpenAPI document use only relative URLs, so they 
 path prefix that a proxy strips.
 """
 
-from importlib.metadata import version
 from pathlib import Path
 
 from fastapi import APIRouter, FastAPI
@@ -16,6 +15,7 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 from starlette.types import Scope
 
+from frcnn import __version__
 from frcnn.service.http import deepstack, huggingface, openapi, routes
 from frcnn.service.http.errors import error_response
 from frcnn.service.http.middleware import OUR_HEADERS, Observer
@@ -64,7 +64,7 @@ def create_app(service: Service | None) -> FastAPI:
     app = FastAPI(
         title=TITLE,
         summary="Faster R-CNN object detection.",
-        version=version("frcnn-serve"),
+        version=__version__,
         servers=[{"url": ".", "description": "The service that this document came from."}],
         generate_unique_id_function=lambda route: route.name,
         separate_input_output_schemas=False,

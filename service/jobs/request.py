@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from importlib.metadata import version
 from itertools import groupby
 from pathlib import Path
 
+from frcnn import __version__
 from frcnn.model.detector import Detector
 from frcnn.model.errors import FrcnnError, OptionError
 from frcnn.model.imaging.limits import Limits
@@ -81,7 +81,7 @@ def _identity(request: Request, detector: Detector) -> dict[str, object]:
     file = Path(request.model or "").expanduser()
     return {
         "inputs": [[str(Path(name)), absolute(name)] for name in names],
-        "model": [detector.name, sha256_of(file) if file.is_file() else version("frcnn-serve")],
+        "model": [detector.name, sha256_of(file) if file.is_file() else __version__],
         "the model's labels or settings": detector.spec.model_dump_json(),
         "precision": detector.engine.precision,
         **request.options.model_dump(mode="json"),

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from frcnn.model.results import Result
     from frcnn.weights.api import load, save
 
+__version__ = "0.1.0"
 __all__ = [
     "Detector",
     "FrcnnError",
