@@ -13,7 +13,7 @@ serve: $(VENV)/.installed
 	$(BIN)/frcnn serve $(ARGS)
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 # These also need chromium, java, nginx and npm on the PATH.
 test-system: $(VENV)/.installed-system-tests

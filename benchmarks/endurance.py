@@ -80,10 +80,10 @@ async def flood(server: Server, photos: list[bytes], rate: float, seconds: int):
 
 
 @app.command
-def overload(images: Path, seconds: int = 120, factor: int = 10) -> None:
+def overload(images: Path, seconds: int = 120, factor: int = 10, short_side: int = 640) -> None:
     """Requests arrive at `factor` times the peak rate, whatever the answers. Then SIGTERM."""
     photos = [photo.read_bytes() for photo in sorted(images.rglob("*.jpg"))[:24]]
-    with serving(*SERVE) as server:
+    with serving(*SERVE, "--short-side", short_side) as server:
         expected = [server.send("/detect", photo).body for photo in photos]
         peak = max(server.throughput(photos, clients, 72) for clients in (2, 16))
         answers, probes, served, unanswered = uvloop.run(
@@ -101,10 +101,10 @@ def overload(images: Path, seconds: int = 120, factor: int = 10) -> None:
 
 
 @app.command
-def soak(images: Path, requests: int = 5000) -> None:
+def soak(images: Path, requests: int = 5000, short_side: int = 640) -> None:
     """Every request has a size and an aspect ratio of its own."""
     photos = [Image.open(photo).convert("RGB") for photo in sorted(images.rglob("*.jpg"))[:20]]
-    with serving(*SERVE) as server:
+    with serving(*SERVE, "--short-side", short_side) as server:
         memory = []
 
         def send(index: int) -> Answer:

@@ -9,6 +9,12 @@ from tests.references.torchvision_models import build
 from tests.servers import DummyStages, in_thread
 from tests.support import ROOT
 
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # The test processes divide the cores among them. joblib counts them for us by this variable.
+    share = max(1, os.cpu_count() // int(os.environ["PYTEST_XDIST_WORKER_COUNT"]))
+    os.environ["LOKY_MAX_CPU_COUNT"] = str(share)
+    torch.set_num_threads(share)
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 

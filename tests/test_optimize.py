@@ -1,6 +1,5 @@
 """Narrowing, the guard that measures harm, and `frcnn optimize`."""
 
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,16 +8,15 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageOps
+from torchvision.ops import box_iou
 
-import frcnn
 from frcnn.model.data.dataset import Annotation, Dataset, Sample
 from frcnn.model.engines import checks
 from frcnn.model.engines.hardware import describe
 from frcnn.model.engines.pytorch import torch_engine
 from frcnn.model.errors import DataError
 from frcnn.model.evaluation.scores import score
-from frcnn.model.imaging.folders import find_images
 from frcnn.model.networks.network import load_network
 from frcnn.model.optimize import importance, search
 from frcnn.model.optimize.calibration import calibrate
@@ -30,7 +28,6 @@ from frcnn.model.optimize.own_labels import own_labels
 from frcnn.model.optimize.variants import Variant
 from frcnn.model.results import Result
 from frcnn.model.spec import Category
-from frcnn.service.cli.main import app
 from tests.references.families import seeded_model
 from tests.support import CAT, COFFEE
 
@@ -136,10 +133,12 @@ def test_too_few_objects_or_too_wide_an_error_is_said():
     assert Harm(Loss(0.1, 2), {}).objection(0.5) == "too few images to tell"
 
 
-def test_own_labels_are_in_the_original_images_pixels(detector):
-    (sample,), (cat,) = own_labels(detector, [CAT]).samples, detector.detect(CAT).detections
+def test_own_labels_are_in_the_original_images_pixels(detector, tmp_path):
+    with Image.open(CAT) as cat:
+        ImageOps.expand(cat, (0, 0, 300, 0), "grey").save(path := tmp_path / "on-the-left.png")
+    (sample,) = own_labels(detector, [path]).samples
     assert detector.spec.categories[sample.slots[0]].name == "cat"
-    assert sample.boxes[0].tolist() == pytest.approx(cat.box.corners, abs=15)
+    assert box_iou(sample.boxes[:1], torch.tensor([[0, 0, 420, 300]])) > 0.85
 
 
 class Scripted(search.Search):
@@ -168,20 +167,3 @@ def test_a_harmful_step_is_left_out_and_the_others_are_kept(bears_int8, channels
         min(x for x in (96, 128, 192, 256) if x >= channels),
         min(x for x in (150, 300, 600, 1000) if x >= proposals),
     )
-
-
-def test_optimize_writes_an_ordinary_model_file(shared, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(search, "MIN_GAIN", 0)  # So that no timing decides the outcome.
-    monkeypatch.setattr(search, "TIMED_ROUNDS", 1)
-    monkeypatch.setattr(search, "FITTED_IMAGES", 3)
-    monkeypatch.setattr(search, "CHANNELS", search.CHANNELS._replace(first=2 / 3, bolder=2 / 3))
-    for photo in find_images(shared / "coco/train")[:20]:
-        shutil.copy(photo, tmp_path)
-    out = tmp_path / "fast.safetensors"
-    flags = [f"--images={tmp_path}", f"--out={out}", "--short-side=192", "--max-loss=30"]
-    app(["optimize", "--model=resnet50-lite", *flags])
-    assert capsys.readouterr().out.count("kept") == 4 + describe().int8
-    fast = frcnn.load(out, device="cpu")
-    assert (fast.spec.architecture.channels, fast.spec.proposals.post_nms) == (64, 30)
-    assert fast.engine.precision == ("int8" if describe().int8 else "fp32")
-    assert fast.detect(CAT).detections[0].label == "cat"

@@ -312,6 +312,11 @@ def test_a_network_that_gives_nan_is_a_500(stages, monkeypatch):
         assert client.post("/detect", content=RED).status_code == 500
 
 
+def answered(client):
+    (family,) = client.service.metrics.requests.collect()
+    return sum(sample.value for sample in family.samples if sample.name.endswith("_total"))
+
+
 def test_no_body_is_left_for_the_garbage_collector(stages):
     """A process that has imported torch almost never collects its oldest objects."""
     junk = bytes(2_000_000)
@@ -338,6 +343,7 @@ def test_no_body_is_left_for_the_garbage_collector(stages):
                         if stays and not missing:
                             status_on(sent)
             state = client.server.server_state
+            until(lambda: answered(client) == 1 + 2 * len(requests))
             until(lambda: len(state.connections) == 1 and not state.tasks)
             client.get("/healthz")
             kept, _ = tracemalloc.get_traced_memory()
