@@ -3,6 +3,7 @@
 import ctypes
 import logging
 import platform
+import sys
 import warnings
 
 import torch
@@ -14,6 +15,8 @@ from frcnn.service.settings import Settings
 
 M_TOP_PAD, M_MMAP_THRESHOLD = -2, -3
 """From glibc's malloc.h."""
+SWITCH_SECONDS = 0.001
+"""The event loop waits this long for a busy worker at each connection. Python's default is 5 ms."""
 
 
 def prepare_process() -> None:
@@ -26,6 +29,7 @@ def prepare_process() -> None:
 
 def prepare_to_serve(engine: Engine, settings: Settings) -> None:
     """Where torch runs no dense stage on the CPU, its threads and page faults are left to save."""
+    sys.setswitchinterval(SWITCH_SECONDS)
     if engine.name == "torch" and engine.device.type == "cpu":
         return
     threads = torch.get_num_threads()

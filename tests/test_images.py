@@ -80,6 +80,15 @@ def test_only_the_first_frame_counts(form):
     assert difference(data, PHOTO) < 6
 
 
+def test_an_animated_webps_small_first_frame_lies_on_a_white_canvas():
+    first, expected = Image.new("RGBA", (64, 48)), Image.new("RGB", (64, 48), "white")
+    for image in (first, expected):
+        image.paste("red", (20, 20, 30, 30))
+    second = Image.new("RGBA", (64, 48), "blue")
+    data = encoded(first, "WEBP", save_all=True, append_images=[second], lossless=True)
+    assert difference(data, expected) == 0
+
+
 @pytest.mark.parametrize("kept", [0.01, 0.5, 0.98])
 @pytest.mark.parametrize(
     "form", ["JPEG", "progressive", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF"]

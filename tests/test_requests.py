@@ -2,7 +2,8 @@
 
 import base64
 import json
-from urllib.parse import quote, urlencode
+from unittest.mock import patch
+from urllib.parse import quote, quote_from_bytes, urlencode
 
 import pytest
 from hypothesis import given
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from frcnn.model.results import Box, Detection
+from frcnn.service.http import wrappings
 from frcnn.service.http.forms import UploadParser
 from frcnn.service.http.schemas import Base64Image
 from frcnn.service.http.wrappings import unwrap
@@ -152,3 +154,12 @@ def test_draw_skips_the_model_when_no_box_could_pass(stages):
         calls = stages.calls
         response = client.post("/draw?score_threshold=1", content=GREEN)
     assert (response.headers["content-type"], stages.calls) == ("image/jpeg", calls)
+
+
+@given(st.binary(min_size=1, max_size=200), st.integers(3, 40), st.booleans(), st.booleans())
+def test_base64_is_read_the_same_wherever_it_is_sliced(image, size, padded, quoted):
+    text = base64.encodebytes(image)
+    text = text if padded else text.rstrip(b"=\n")
+    text = quote_from_bytes(text, safe="").encode() if quoted else text
+    with patch.object(wrappings, "SLICE_BYTES", size):
+        assert wrappings._from_base64(text) == image

@@ -90,8 +90,6 @@ class UploadParser:
 
     def close(self) -> None:
         """The multipart parser refers to itself, and so would keep its last part for long."""
-        if self._multipart:
-            pass
         self._multipart = None
 
     def _on_file(self, file: File) -> None:

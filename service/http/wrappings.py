@@ -2,6 +2,7 @@
 
 import base64
 import binascii
+import io
 import re
 from codecs import BOM_UTF8
 from contextlib import suppress
@@ -22,6 +23,8 @@ URL_START = re.compile(rb"https?://", re.IGNORECASE)
 DATA_URL_START = re.compile(rb"\s{0,1000}data:[^,]{0,1000},", re.IGNORECASE)
 FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 WHITE_SPACE = b" \t\r\n"
+SLICE_BYTES = 256_000
+"""The decoders hold the interpreter's lock, so they take a little at a time, and probes go on."""
 JSON_STRING = TypeAdapter(bytes)
 
 
@@ -69,13 +72,32 @@ def _from_json(data: bytes, schema: type[Body], field: str) -> tuple[bytes, Body
 def _from_base64(text: bytes) -> bytes:
     """Standard or URL-safe, padded or not, over lines, percent-encoded, or as a `data:` URL."""
     if b"%" in text:
-        # Quoted-printable is percent-encoding with another sign. Its decoder works in one pass,
-        # where urllib's would make an object for each escape.
-        text = binascii.a2b_qp(text.rstrip(b"=" + WHITE_SPACE).replace(b"%", b"="))
+        text = _unquoted(text.rstrip(b"=" + WHITE_SPACE))
     if URL_START.match(text):
         raise HTTPException(422, "URLs are never fetched: send the image itself")
-    if prefix := DATA_URL_START.match(text):
-        text = text[prefix.end() :]
-    text = text.translate(FROM_URL_SAFE, WHITE_SPACE).rstrip(b"=")
-    text += b"=" * (-len(text) % 4)
-    return base64.b64decode(text, validate=True)
+    prefix = DATA_URL_START.match(text)
+    image, carried = io.BytesIO(), b""
+    for start in range(prefix.end() if prefix else 0, len(text), SLICE_BYTES):
+        piece = carried + text[start : start + SLICE_BYTES].translate(FROM_URL_SAFE, WHITE_SPACE)
+        digits = len(piece.rstrip(b"="))
+        whole_groups = digits - digits % 4
+        image.write(base64.b64decode(piece[:whole_groups], validate=True))
+        carried = piece[whole_groups : digits + 1]  # One padding sign spoils any digits after it.
+    last = carried.rstrip(b"=")
+    image.write(base64.b64decode(last + b"=" * (-len(last) % 4), validate=True))
+    return image.getvalue()
+
+
+def _unquoted(text: bytes) -> bytes:
+    """Undo percent-encoding, which is quoted-printable with another sign.
+
+    That decoder works in one pass, where urllib's would make an object for each escape.
+    """
+    plain, start = io.BytesIO(), 0
+    while start < len(text):
+        end = start + SLICE_BYTES
+        cut_escape = text.find(b"%", end - 2, end)
+        end = end if cut_escape < 0 else cut_escape
+        plain.write(binascii.a2b_qp(text[start:end].replace(b"%", b"=")))
+        start = end
+    return plain.getvalue()

@@ -1,6 +1,9 @@
 """WebP, and the first frame of an animated one."""
 
 import struct
+from dataclasses import replace
+
+from PIL import Image
 
 from frcnn.model.imaging.formats.base import (
     MAX_PARTS,
@@ -31,4 +34,13 @@ def open_webp(data: bytes, limits: Limits) -> Opened:
         # A frame holds chunks of its own, after its header.
         position += 8 + (FRAME_HEADER_BYTES if kind == b"ANMF" else length + length % 2)
     image = open_with_pillow(data, "WEBP", limits)
-    return from_pillow(image, orientation_of(image), DECODER_BYTES * image.width * image.height)
+    opened = from_pillow(image, orientation_of(image), DECODER_BYTES * image.width * image.height)
+    has_alpha = image.has_transparency_data
+    return replace(opened, decode=lambda: _decode(data, has_alpha))
+
+
+def _decode(data: bytes, has_alpha: bool) -> Image.Image:
+    """Pillow's WebP decoder holds the interpreter's lock, for over a second on a huge image."""
+    import imagecodecs  # Here, as it is large and few images need it.
+
+    return Image.fromarray(imagecodecs.webp_decode(data, index=0, hasalpha=has_alpha))
