@@ -53,7 +53,8 @@ def torch_stage(module: nn.Module, device: torch.device, precision: Precision) -
     """Run one module. Below fp32, autocast lets norms and softmax keep their range."""
     dtype = DTYPES[precision]
     if device != CPU:
-        module = copy.deepcopy(module).to(device).to(memory_format=torch.channels_last)
+        module = copy.deepcopy(module).to(device)
+        module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         for _, layer in weighted_layers(module):
             layer.to(dtype)  # Once, where autocast would do it on every call.
     is_half = precision != "fp32"

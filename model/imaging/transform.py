@@ -114,7 +114,7 @@ def _bilinear(
     # One axis at a time. torch vectorises over channels, so the columns then pose as those.
     strips = [
         functional.interpolate(_floats(rows), size and size[1], scale, "linear")
-        for rows in planes.split(STRIP_ROWS, 1)  # type: ignore[no-untyped-call]
+        for rows in planes.split(STRIP_ROWS, 1)
     ]
     wide = torch.cat(strips, 1) if len(strips) > 1 else strips[0]
     columns = wide[:, :, None].permute(0, 3, 1, 2)

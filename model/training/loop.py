@@ -60,7 +60,8 @@ class Trainer:
         self.threads = max(1, cores // 2) if self.recipe.frozen_backbone else cores
         self.frozen = frozen_stage(start, teacher, device, self.threads)
         for part in self._trained_parts():
-            part.requires_grad_(True).to(device).to(memory_format=torch.channels_last)
+            part.requires_grad_(True).to(device)
+            part.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.optimizer = Optimizer(self.network, self.hardware)
         if saved:
             self.optimizer.restore(saved["momenta"])

@@ -44,7 +44,7 @@ def find_device(name: str) -> torch.device:
 
 def _count_gpus() -> int:
     """Count the GPUs that this process is given, whether or not torch can use them."""
-    if torch.backends.cuda.is_built():  # type: ignore[no-untyped-call]
+    if torch.backends.cuda.is_built():
         with warnings.catch_warnings(action="ignore"):
             return torch.cuda.device_count()  # It asks NVML, which any driver answers.
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
@@ -53,7 +53,7 @@ def _count_gpus() -> int:
 
 def _obstacle(device: torch.device) -> str | None:
     """Say, in one line, why this torch cannot run on a GPU that is there."""
-    if not torch.backends.cuda.is_built():  # type: ignore[no-untyped-call]
+    if not torch.backends.cuda.is_built():
         return f"torch {torch.__version__} has no CUDA. {_install(NEW_CARDS_BUILD)}"
     with warnings.catch_warnings(action="ignore"):  # torch's own advice takes many lines.
         try:

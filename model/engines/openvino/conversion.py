@@ -60,7 +60,7 @@ def _shapes_for_fake_quantisation() -> Iterator[None]:
     def values_and_mask(x: Tensor, *_: object) -> tuple[Tensor, Tensor]:
         return torch.empty_like(x), torch.empty_like(x, dtype=torch.bool)
 
-    rules = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+    rules = torch.library.Library("aten", "IMPL")
     for scope in ("tensor", "channel"):
         rules.impl(f"fake_quantize_per_{scope}_affine_cachemask", values_and_mask, "Meta")
     try:

@@ -85,7 +85,7 @@ def trained_stages(body: Body, resnet: ResNetShape | None, groups: int) -> nn.Se
         raise ModelError(f"architecture.body.returned takes, in order, some of {', '.join(names)}")
     if len(body.returned) > 1 and not body.pyramid:
         raise ModelError("a backbone that gives several maps needs a feature pyramid")
-    cut: nn.Sequential = stages[: names.index(body.returned[-1]) + 1]
+    cut: nn.Sequential = stages[: names.index(body.returned[-1]) + 1]  # type: ignore[assignment]
     return cut
 
 

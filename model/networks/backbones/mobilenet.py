@@ -86,5 +86,5 @@ class MobileNetV3(Backbone):
 
     def detach_front(self) -> Front:
         """In a trained network, the stem and the first three blocks magnify rounding errors."""
-        front, self.lower = self.lower[:5], self.lower[5:]
+        front, self.lower = self.lower[:5], self.lower[5:]  # type: ignore[assignment]
         return Front(front, channels=24)
