@@ -20,7 +20,7 @@ from frcnn.model.ops.anchors import base_anchors
 from frcnn.model.ops.devices import constant
 from frcnn.model.ops.nms import nms_mask
 from frcnn.model.pipeline.chain import Chain
-from frcnn.model.pipeline.pooling import pool_fixed
+from frcnn.model.pipeline.pooling import pool_fixed, pool_level_by_level
 from frcnn.model.pipeline.proposals import Frames
 from frcnn.model.spec import Pooling
 from frcnn.model.stopwatch import Stopwatch
@@ -66,6 +66,14 @@ def test_pooling_a_batch_from_a_pyramid_is_torchvisions(seed, method, samples, a
             expected = ops.roi_pool(*inputs) if is_max else ops.roi_align(*inputs, samples, aligned)
             actual = pooled[image, row].permute(2, 0, 1)
             torch.testing.assert_close(actual, expected[0], atol=1e-4, rtol=0)
+
+
+def test_the_plain_chain_pools_half_precision_maps_with_torchvisions_kernels():
+    """A GPU uses those kernels. Here a gradient is what calls for them."""
+    maps = [FeatureMap(torch.ones(1, 9, 9, 2).half().requires_grad_(), s) for s in (16, 32)]
+    boxes = torch.tensor([[[0.0, 0, 100, 100], [0, 0, 500, 500]]])
+    pooled = pool_level_by_level(maps, boxes, Pooling(method="max", size=1))
+    assert pooled.equal(torch.ones(2, 1, 1, 2).half())
 
 
 def test_each_image_of_a_batch_gets_the_plain_chains_regions():

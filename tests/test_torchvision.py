@@ -30,7 +30,7 @@ def test_catalogue_models_agree_with_torchvision_on_both_engines(name, tmp_path,
     reference = build(entry.builder, num_classes=91, rpn_post_nms_top_n_test=150, **SMALL)
     for module in reference.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
-            module.eps = entry.batch_norm_epsilon
+            module.eps = max(entry.batch_norm_epsilon, 1e-30)  # torch 2.11 refuses 0 here.
     unused = [slot for slot, label in enumerate(COCO_90, 1) if label == "N/A"]
     reference.roi_heads.box_predictor.cls_score.bias[unused] = -50
     # The seeded file takes the official one's place in the cache.

@@ -132,4 +132,4 @@ def _pool_by_torchvision(values: Tensor, cell_boxes: Tensor, pooling: Pooling) -
         pooled = ops.roi_pool(*arguments)
     else:
         pooled = ops.roi_align(*arguments, sampling_ratio=pooling.samples, aligned=pooling.aligned)
-    return pooled.permute(0, 2, 3, 1)
+    return pooled.permute(0, 2, 3, 1).to(values.dtype)

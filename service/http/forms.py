@@ -90,6 +90,8 @@ class UploadParser:
 
     def close(self) -> None:
         """The multipart parser refers to itself, and so would keep its last part for long."""
+        if self._multipart:
+            self._multipart.parser = None
         self._multipart = None
 
     def _on_file(self, file: File) -> None:

@@ -68,7 +68,8 @@ def start_engine(
 def _run_largest_input(engine: CudaEngine) -> None:
     resize = engine.chain.spec.resize
     info = plan_resize(min(resize.short_side, resize.long_side), resize.long_side, resize)
-    pixels = torch.zeros(1, 3, *info.padded_size)
+    # Noise, because a blank input's ties could send it to fp32, which takes more memory.
+    pixels = torch.randn(1, 3, *info.padded_size, generator=torch.Generator().manual_seed(0))
     engine.batcher.submit(info.padded_size, _item(engine, pixels, info)).result()
 
 
