@@ -40,6 +40,11 @@ class Bench:
             return ["fp32"]
         return ["fp16", "bf16", "fp32"] if describe(self.device).bf16 else ["fp16", "fp32"]
 
+    @property
+    def proposals(self) -> int | None:
+        """None leaves each family its own number."""
+        return None if self.is_gpu else 40
+
     def count(self, on_gpu: int) -> int:
         return on_gpu if self.is_gpu else max(2, on_gpu // 50)
 

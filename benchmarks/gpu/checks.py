@@ -23,7 +23,7 @@ MIN_EXACT, MIN_ALIKE = 0.95, 0.7
 
 
 def family_agrees_with_the_cpu(bench: Bench, family: str) -> None:
-    model = seeded_model(family, min(bench.short_side, 320))
+    model = seeded_model(family, min(bench.short_side, 320), bench.proposals)
     expected = _detect(Detector(model, torch_engine(load_network(model))), photo())
     for precision in bench.precisions:
         detector = bench.detector(model, precision)
@@ -40,12 +40,12 @@ def family_agrees_with_the_cpu(bench: Bench, family: str) -> None:
 
 
 def mixed_sizes_under_load(bench: Bench) -> None:
-    _load(bench, bench.detector(seeded_model("resnet50-fpn", bench.short_side)))
+    _load(bench, bench.detector(seeded_model("resnet50-fpn", bench.short_side, bench.proposals)))
 
 
 def eight_gigabytes(bench: Bench) -> None:
     """The heaviest model, told of the cap, and then with a budget that ignores it."""
-    model = seeded_model("resnet50-fpn-v2", bench.short_side)
+    model = seeded_model("resnet50-fpn-v2", bench.short_side, bench.proposals)
     if not bench.is_gpu:
         return _load(bench, bench.detector(model, memory_gb=8))
     total = torch.cuda.get_device_properties(bench.device).total_memory
@@ -60,7 +60,7 @@ def eight_gigabytes(bench: Bench) -> None:
 
 
 def a_failed_capture(bench: Bench) -> None:
-    detector = bench.detector(seeded_model("resnet50-fpn", bench.short_side))
+    detector = bench.detector(seeded_model("resnet50-fpn", bench.short_side, bench.proposals))
     graphs, card = detector.engine.graphs, detector.engine.card
     wide, tall = photo(), photo((480, 640))
     expected = [_detect(detector, image) for image in (wide, tall)]
@@ -98,7 +98,7 @@ def _load(bench: Bench, detector: Detector) -> None:
 
 
 def _detect(detector: Detector, image: Image.Image) -> Result:
-    return detector.detect(image, score_threshold=0.05)
+    return detector.detect(image, score_threshold=0)
 
 
 def _capture(detector: Detector, image: Image.Image) -> None:

@@ -84,7 +84,7 @@ def _pickled(bench: Bench) -> Path:
     if path.exists():
         return path
     sides = {"min_size": bench.short_side, "max_size": bench.short_side * 5 // 3}
-    proposals = 1000 if bench.is_gpu else 100
+    proposals = bench.proposals or 1000
     model = build(
         "fasterrcnn_resnet50_fpn", num_classes=91, rpn_post_nms_top_n_test=proposals, **sides
     )

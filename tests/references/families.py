@@ -64,13 +64,16 @@ SPECS = {
 
 
 @torch.no_grad()
-def seeded_model(family, short_side=None):
+def seeded_model(family, short_side=None, proposals=None):
     """Each layer is scaled so that its output has a set spread on a photograph."""
     torch.manual_seed(0)
     spec = SPECS[family]
     if short_side:
         sides = {"short_side": short_side, "long_side": short_side * 5 // 3}
         spec = spec.model_copy(update={"resize": spec.resize.model_copy(update=sides)})
+    if proposals:
+        rules = spec.proposals.model_copy(update={"pre_nms": proposals, "post_nms": proposals})
+        spec = spec.model_copy(update={"proposals": rules})
     network, scaled = Network(spec).eval().requires_grad_(False), set()
 
     def rescale(layer, _, output):
