@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import cyclopts
+import psutil
 import torch
 
 from benchmarks.gpu import checks, timing
@@ -57,7 +58,10 @@ def main(*, device: str = "cuda", report: Path = Path("gpu-report"), only: str =
             process.start()
             process.join(PART_SECONDS)
             passed = process.exitcode == 0
-            process.kill()
+            if process.is_alive():
+                stuck = psutil.Process(process.pid)
+                for each in (*stuck.children(recursive=True), stuck):  # With any server of its.
+                    each.kill()
             print(f"  {'passed' if passed else 'FAILED'} in {time.perf_counter() - start:.0f} s")
             failed += [] if passed else [title]
     sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)

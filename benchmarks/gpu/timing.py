@@ -14,6 +14,7 @@ from torchvision.transforms.functional import to_tensor
 from benchmarks.gpu.bench import Bench, photo
 from benchmarks.harness import serving
 from frcnn.model.engines.cuda.graphs import RECURRENCES
+from frcnn.model.engines.hardware import describe
 from frcnn.model.model import Model
 from frcnn.model.results import Options
 from frcnn.model.stopwatch import Stopwatch
@@ -53,6 +54,8 @@ def through_http(bench: Bench) -> None:
         "torchvision, fp32": (peer, 200),
         "torchvision, autocast": ((*peer, "--autocast"), 200),
     }
+    if not (bench.is_gpu or describe().bf16):
+        del contenders["torchvision, autocast"]  # Emulated, it would take minutes.
     for name, (command, requests) in contenders.items():
         with serving(*command) as server:
             latency = _milliseconds(bench, partial(server.send, "/detect", jpeg))

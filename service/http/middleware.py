@@ -15,6 +15,7 @@ from frcnn.service.http.errors import error_response
 log = logging.getLogger("frcnn.access")
 
 PLAIN_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
+BUSIEST_ROUTE = "/detect"
 QUIET_ROUTES = ("/healthz", "/readyz", "/metrics")
 OUR_HEADERS = ("Retry-After", "Server-Timing", "X-Model", "X-Model-Version", "X-Request-ID")
 
@@ -42,6 +43,9 @@ class Observer:
             await send(message)
 
         try:
+            if request.method == "POST" and scope["path"] == BUSIEST_ROUTE:
+                # Routing costs more than refusing, and under overload most requests are refused.
+                await request.app.state.service.gate.check(request, key_in_form=False)
             await self._app(scope, receive, send_with_headers)
         except Exception as error:
             if status:
@@ -65,7 +69,8 @@ def _add_headers(request: Request, headers: MutableHeaders) -> None:
 
 
 def _record(request: Request, status: int, seconds: float) -> None:
-    state, route = request.state, getattr(request.scope.get("route"), "path", "other")
+    unrouted = BUSIEST_ROUTE if request.scope["path"] == BUSIEST_ROUTE else "other"
+    state, route = request.state, getattr(request.scope.get("route"), "path", unrouted)
     request.app.state.service.metrics.requests.labels(route, status, state.model).inc()
     if route in QUIET_ROUTES and status == 200:
         return
