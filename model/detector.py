@@ -11,11 +11,12 @@ from frcnn.model.engines.base import Engine
 from frcnn.model.errors import OptionError
 from frcnn.model.imaging.decoding import HUGE_PIXELS, Header, read_picture, shrink_if_huge
 from frcnn.model.imaging.limits import DEFAULT_LIMITS, Limits
-from frcnn.model.imaging.merging import SURE, View, believe
+from frcnn.model.imaging.merging import SURE, believe
 from frcnn.model.imaging.sources import Channels, ImageInput, ImageSource, as_source, snapshot
 from frcnn.model.imaging.streams import VideoSource
 from frcnn.model.imaging.tiles import Window, plan_tiles
 from frcnn.model.imaging.transform import ImInfo, plan_resize
+from frcnn.model.imaging.views import View
 from frcnn.model.model import Model
 from frcnn.model.ops import boxes as box_ops
 from frcnn.model.parallel import map_in_order
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 MIN_VIEW_BOXES = 300
 """How many boxes each tile may give, however few are asked for: merging drops many."""
+WARM_UP_SIDE = 96
 RESIZE_BYTES = 12
 """For each pixel that is resized: the picture, its copy as an array, and the resizer's own."""
 

@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.ops import box_iou, nms
 
-from frcnn.model.imaging.merging import View, believe
+from frcnn.model.imaging.merging import believe
 from frcnn.model.imaging.tiles import plan_tiles
+from frcnn.model.imaging.views import View
 
 SIDE, TILE, SCALE = 1600, 640, 0.4
 WHOLE, WINDOWS = (0, 0, SIDE, SIDE), plan_tiles(SIDE, SIDE, TILE)
@@ -53,6 +54,21 @@ def test_a_large_object_stays_whole_and_a_small_one_inside_it_is_found(place, sh
     assert len(boxes) == 2
     assert overlaps[:, 0].max() == 1
     assert overlaps[:, 1].max() > 0.5
+
+
+@given(st.tuples(*[st.integers(0, 1200)] * 2, *[st.integers(30, 310)] * 2))
+def test_an_object_that_the_whole_image_misses_is_found_once_wherever_the_seams_fall(place):
+    left, top, width, height = place
+    missed = (left, top, left + width, top + height)
+    boxes = merged([], [seen_in(window, [missed]) for window in WINDOWS])
+    assert len(boxes) == 1
+    assert box_iou(boxes, torch.tensor([missed])) > 0.99
+
+
+def test_pieces_of_two_objects_at_one_seam_are_not_joined():
+    upper, lower = (400, 50, 700, 150), (420, 140, 720, 240)
+    boxes = merged([], [seen_in(window, [upper, lower]) for window in WINDOWS])
+    assert sorted(map(tuple, boxes.tolist())) == [upper, lower]
 
 
 def test_a_head_that_a_tile_takes_for_a_person_is_dropped_unless_the_whole_image_agrees():

@@ -5,22 +5,18 @@ large one for an object. The whole image sees large objects, and guesses at tiny
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torchvision.ops import box_area, box_iou
 
-from frcnn.model.imaging.tiles import Window
+from frcnn.model.imaging.seams import across_seams
+from frcnn.model.imaging.views import SAME_IOU, View, is_clear, visible_in
 
 SURE = 0.5
 """Only a box that scores above this can show another to be a fragment."""
-SEAM = 0.01
-"""How near a tile's edge a box must come to count as cut by it, as a share of the tile."""
 CLEAR = 0.05
 """How far inside a tile a box must be for the tile to have had a clear view of it."""
-SAME_IOU = 0.5
-"""Two boxes that overlap this much mark the same thing."""
 INSIDE = 0.6
 """A box is inside another that covers this share of it."""
 ALL_VISIBLE = 0.95
@@ -31,28 +27,8 @@ TINY_SIDE = 32
 """In the network's pixels. Below this size, the whole image's boxes are guesses."""
 PLAIN_SIDE = 64
 """Above this, the whole image would show an object that stands in front of another."""
-
-
-class View(NamedTuple):
-    """What was found in one window: (D, 4) boxes in image pixels, (D,) scores and (D,) classes."""
-
-    window: Window
-    boxes: Tensor
-    scores: Tensor
-    slots: Tensor
-
-    @staticmethod
-    def placed(window: Window, window_boxes: Tensor, scores: Tensor, slots: Tensor) -> "View":
-        """From boxes in the window's own pixels."""
-        return View(window, window_boxes + window_boxes.new_tensor(window[:2] * 2), scores, slots)
-
-    def take(self, rows: Tensor) -> "View":
-        """The rows that a mask picks."""
-        return View(self.window, self.boxes[rows], self.scores[rows], self.slots[rows])
-
-    def sure(self) -> "View":
-        """The boxes that count as evidence."""
-        return self.take(self.scores > SURE)
+WELL_SEEN_SIDE = 128
+"""Above this, the whole image's box is better than one that is joined from pieces."""
 
 
 def believe(whole: View, tiles: Sequence[View], scale: float) -> list[View]:
@@ -60,8 +36,13 @@ def believe(whole: View, tiles: Sequence[View], scale: float) -> list[View]:
 
     A tile is compared only with the whole image and with the tiles that it overlaps.
     """
-    uncut = [tile.take(_is_clear(tile.boxes, tile.window, whole.window, SEAM)) for tile in tiles]
-    sure_whole, sure_tiles = whole.sure(), [tile.sure() for tile in uncut]
+    joined = [
+        view.take(_sides(view.boxes) * scale < WELL_SEEN_SIDE)
+        for view in across_seams(tiles, whole.window)
+    ]
+    tiles = [*tiles, *(view for view in joined if len(view.boxes))]
+    uncut = [tile.take(is_clear(tile.boxes, tile.window, whole.window)) for tile in tiles]
+    sure_whole, sure_tiles = _sure(whole), [_sure(tile) for tile in uncut]
     windows = whole.boxes.new_tensor([tile.window for tile in tiles])
     is_tiny = _sides(whole.boxes) * scale < TINY_SIDE
     overruled = torch.zeros_like(is_tiny)
@@ -71,25 +52,20 @@ def believe(whole: View, tiles: Sequence[View], scale: float) -> list[View]:
         witnesses = [sure_whole, *(sure_tiles[index] for index in neighbours)]
         is_fragment = _is_cut_object(tile, witnesses) | _is_part(tile, sure_whole, scale)
         believed.append(tile.take(~is_fragment))
-        overruled |= is_tiny & _is_clear(whole.boxes, tile.window, whole.window, CLEAR)
+        overruled |= is_tiny & is_clear(whole.boxes, tile.window, whole.window, CLEAR)
     return [whole.take(~overruled), *believed]
 
 
-def _is_clear(boxes: Tensor, window: Window, image: Window, margin: float) -> Tensor:
-    """Which boxes lie in a window and clear of its seams. The image's own edges are no seams."""
-    edges = boxes.new_tensor(window)
-    inwards = (boxes - edges) * boxes.new_tensor([1, 1, -1, -1])
-    is_seam = edges != boxes.new_tensor(image)
-    is_near = inwards < margin * (edges[2:] - edges[:2]).max()
-    return torch.logical_not((is_near & is_seam).any(1))
+def _sure(view: View) -> View:
+    """The boxes that count as evidence."""
+    return view.take(view.scores > SURE)
 
 
 def _is_cut_object(tile: View, witnesses: Sequence[View]) -> Tensor:
     """Which boxes match the share of an object that falls in the tile, where it reaches beyond."""
     objects = torch.cat([view.boxes for view in witnesses])
     slots = torch.cat([view.slots for view in witnesses])
-    edges = objects.new_tensor(tile.window)
-    visible = objects.clamp(edges[:2].repeat(2), edges[2:].repeat(2))
+    visible = visible_in(tile.window, objects)
     is_cut = box_area(visible) < ALL_VISIBLE * box_area(objects)
     matches: Tensor = box_iou(tile.boxes, visible[is_cut]) > SAME_IOU
     return (matches & (tile.slots[:, None] == slots[is_cut])).any(1)
