@@ -3,19 +3,38 @@
 import os
 import re
 import sys
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 import platformdirs
 
 _SCRATCH_NAME = re.compile(r"\.(?P<target>.+)\.[0-9a-f]{32}\.part")
+_PASSING_ENGINES: ContextVar[Path | None] = ContextVar("passing_engines", default=None)
 
 
 def cache_dir() -> Path:
     """`FRCNN_CACHE_DIR`, or the platform's cache folder."""
     return Path(os.environ.get("FRCNN_CACHE_DIR") or platformdirs.user_cache_dir("frcnn"))
+
+
+def engines_dir() -> Path:
+    """Where compiled engines are kept."""
+    return _PASSING_ENGINES.get() or cache_dir() / "engines"
+
+
+@contextmanager
+def passing_engines() -> Iterator[None]:
+    """Keep the engines that this thread compiles only until the block ends."""
+    with tempfile.TemporaryDirectory() as folder:
+        token = _PASSING_ENGINES.set(Path(folder))
+        try:
+            yield
+        finally:
+            _PASSING_ENGINES.reset(token)
 
 
 @contextmanager

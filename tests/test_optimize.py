@@ -26,6 +26,7 @@ from frcnn.model.optimize.links import channels_last, links_of, width_of
 from frcnn.model.optimize.narrowing import narrow
 from frcnn.model.optimize.own_labels import own_labels
 from frcnn.model.optimize.variants import Variant
+from frcnn.model.optimize.work import count_operations
 from frcnn.model.results import Result
 from frcnn.model.spec import Category
 from tests.references.families import seeded_model
@@ -69,6 +70,18 @@ def verdict_error(engine, model):
         (a.objectness, b.objectness) for a, b in zip(ours.maps.rpn, exact.maps.rpn, strict=True)
     ]
     return max((a - b).norm() / b.norm() for a, b in pairs)
+
+
+def test_the_count_of_operations_agrees_with_the_layers_sizes():
+    spec = seeded_model("resnet50-fpn").spec
+
+    def with_proposals(count):
+        proposals = spec.proposals.model_copy(update={"post_nms": count})
+        return count_operations(spec.model_copy(update={"proposals": proposals}))
+
+    classes = len(spec.classes)
+    weights_a_region = 7 * 7 * 256 * 1024 + 1024 * 1024 + 1024 * (1 + 5 * classes)
+    assert with_proposals(1000) - with_proposals(300) == 2 * 700 * weights_a_region
 
 
 def test_calibrating_again_replaces_the_ranges():

@@ -22,8 +22,6 @@ COCO_SHORT_SIDE, SMALL_AREAS = 480, (0, 32**2)
 """An object is small if COCO would call it so in an image of COCO's usual size."""
 MIN_SELF_AP = 25
 """A model that scores less against its own labels is too noisy to predict anything from them."""
-MIN_SLOPE = 0.2
-"""The least share of a fall against a model's own labels that is taken for true loss."""
 
 
 def is_small(area: float, image_short_side: int) -> bool:
@@ -110,14 +108,14 @@ def _slope_for(self_ap: float) -> float:
     """Give the points of true AP that are lost for each point against a model's own labels.
 
     The noisier the model, the more of those labels are wrong, and the less true AP it has to lose.
-    The square fits the measurements in docs/optimize.md.
+    docs/optimize.md has the measurements that this fits.
     """
     if self_ap < MIN_SELF_AP:
         raise DataError(
             f"the model's answers for these images and their mirror images differ too much (AP "
             f"{self_ap:.0f}) to tell what is harmless without labels; use --data"
         )
-    return max(MIN_SLOPE, (self_ap / 100) ** 2)
+    return self_ap / 100
 
 
 def _mean(classes: Sequence[Resampled]) -> Resampled:

@@ -15,6 +15,7 @@ from frcnn.model.model import Model
 from frcnn.model.networks.network import load_network
 from frcnn.model.optimize.importance import Importance
 from frcnn.model.optimize.links import Link, channels_last, links_of, width_of
+from frcnn.model.spec import Spec
 
 RIDGE = 1e-6
 """Added to the usage's diagonal, as a share of its mean, so that dead channels do no harm."""
@@ -38,18 +39,22 @@ def narrow(model: Model, importances: Sequence[Importance], channels: int) -> Mo
             usage = usage + (RIDGE * usage.diagonal().mean() + 1e-30) * torch.eye(width)
             fit = _projection if link.is_linear else _selection
             _fold(link, fit(usage, sensitivity, channels))
-    shape = model.spec.architecture
-    narrower = {
-        "channels": channels,
-        "head_convs": tuple(min(x, channels) for x in shape.head_convs),
-    }
-    spec = model.spec.model_copy(update={"architecture": shape.model_copy(update=narrower)})
     changed = {module for link in links for module in (*link.makers, *link.readers)}
     tensors = dict(model.tensors)
     for name, module in network.named_modules():
         if module in changed:
             tensors |= module.state_dict(prefix=f"{name}.")
-    return replace(model, spec=spec, tensors=tensors, ranges={})
+    return replace(model, spec=narrowed_spec(model.spec, channels), tensors=tensors, ranges={})
+
+
+def narrowed_spec(spec: Spec, channels: int) -> Spec:
+    """Give the spec of what `narrow` makes."""
+    shape = spec.architecture
+    narrower = {
+        "channels": channels,
+        "head_convs": tuple(min(x, channels) for x in shape.head_convs),
+    }
+    return spec.model_copy(update={"architecture": shape.model_copy(update=narrower)})
 
 
 def _projection(usage: Tensor, sensitivity: Tensor, count: int) -> _Code:

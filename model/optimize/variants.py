@@ -10,7 +10,8 @@ from frcnn.model.data.dataset import Sample
 from frcnn.model.model import Model
 from frcnn.model.optimize.calibration import calibrate
 from frcnn.model.optimize.importance import Importance, measure_importance
-from frcnn.model.optimize.narrowing import narrow
+from frcnn.model.optimize.narrowing import narrow, narrowed_spec
+from frcnn.model.spec import Spec
 
 
 @dataclass(frozen=True)
@@ -45,12 +46,16 @@ class Workshop:
         model = self._networks[key]
         if variant.proposals == self.original.proposals:
             return model
-        proposals = model.spec.proposals.model_copy(update={"post_nms": variant.proposals})
-        return replace(
-            model,
-            spec=model.spec.model_copy(update={"proposals": proposals}),
-            assumed=tuple(field for field in model.assumed if field != "proposals.post_nms"),
-        )
+        assumed = tuple(field for field in model.assumed if field != "proposals.post_nms")
+        return replace(model, spec=self.spec_of(variant), assumed=assumed)
+
+    def spec_of(self, variant: Variant) -> Spec:
+        """Give a variant's spec, without fitting its weights."""
+        spec = self._model.spec
+        if variant.channels < self.original.channels:
+            spec = narrowed_spec(spec, variant.channels)
+        proposals = spec.proposals.model_copy(update={"post_nms": variant.proposals})
+        return spec.model_copy(update={"proposals": proposals})
 
     def _network(self, int8: bool, channels: int) -> Model:
         model = self._model

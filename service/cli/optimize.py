@@ -6,6 +6,8 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
+from frcnn.model.cache import passing_engines
+from frcnn.model.data.dataset import Dataset
 from frcnn.model.data.formats import read_dataset
 from frcnn.model.data.splits import TUNING
 from frcnn.model.errors import FrcnnError
@@ -42,22 +44,24 @@ def optimize(
         max_images: The most images to use. More take longer, and tell smaller losses apart.
     """
     check_output(out)
-    if data and not images:
-        search = Search(
-            load_model(model, overrides), read_dataset(data, TUNING), max_loss, max_images
-        )
-    elif images and not data:
-        search = Search(load_model(model, overrides), find_images(images), max_loss, max_images)
-    else:
-        raise FrcnnError("give either --images, a folder, or --data, a labelled dataset")
-
-    original = search.best
-    print(ROW.format("Tried", "Speed", "mAP lost" if data else "Predicted loss", ""))
-    print(ROW.format(str(original.variant), "1.00×", "", "the original"), flush=True)
-    for variant, speed, loss, objection in search.trials():
-        row = ROW.format(str(variant), f"{speed:.2f}×", str(loss or ""), objection or "kept")
-        print(row, flush=True)
+    examples = _examples(images, data)
+    with passing_engines():
+        search = Search(load_model(model, overrides), examples, max_loss, max_images)
+        original = search.best
+        print(ROW.format("Tried", "Speed", "mAP lost" if data else "Predicted loss", ""))
+        print(ROW.format(str(original.variant), "1.00×", "", "the original"), flush=True)
+        for variant, speed, loss, objection in search.trials():
+            figures = (f"{speed:.2f}×", str(loss)) if loss else ("", "")
+            print(ROW.format(str(variant), *figures, objection or "kept"), flush=True)
     if search.best is original:
         raise FrcnnError("no step was both faster and harmless, so nothing was written")
     write_model(search.best_model(), out)
     log.info("Wrote %s: %s", out, search.best.variant)
+
+
+def _examples(images: Path | None, data: Path | None) -> Dataset | list[Path]:
+    if data and not images:
+        return read_dataset(data, TUNING)
+    if images and not data:
+        return find_images(images)
+    raise FrcnnError("give either --images, a folder, or --data, a labelled dataset")

@@ -35,8 +35,7 @@ def test_accuracy_through_http_as_pycocotools_scores_it(shared, client):
 
 
 def test_optimize_writes_an_ordinary_model_file(shared, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(search, "MIN_GAIN", 0)  # So that no timing decides the outcome.
-    monkeypatch.setattr(search, "TIMED_ROUNDS", 1)
+    monkeypatch.setattr(search, "MIN_SAVING", 0)  # So that every step is tried.
     monkeypatch.setattr(search, "FITTED_IMAGES", 3)
     monkeypatch.setattr(search, "CHANNELS", search.CHANNELS._replace(first=2 / 3, bolder=2 / 3))
     for photo in find_images(shared / "coco/train")[:20]:

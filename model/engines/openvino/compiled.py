@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from frcnn.model.cache import cache_dir, replacing
+from frcnn.model.cache import engines_dir, replacing
 from frcnn.model.engines.hardware import cpu_features
 from frcnn.model.engines.openvino.library import CORE, ov
 from frcnn.model.engines.runtime import Precision
@@ -33,7 +33,7 @@ def cached_compile(
     name: str, graph: Callable[[], ov.Model], settings: dict[str, object]
 ) -> ov.CompiledModel:
     """Load the cached stage if it is whole. Otherwise compile `graph()`, and try to keep it."""
-    path = cache_dir() / "engines" / f"{name}.blob"
+    path = engines_dir() / f"{name}.blob"
     with suppress(OSError, RuntimeError), path.open("rb") as file:
         digest, blob = file.read(32), file.read()
         if hashlib.sha256(blob).digest() == digest:
