@@ -168,9 +168,14 @@ class Detector:
             options.max_detections + 1,  # One more shows whether the list was cut.
         )
 
+    @torch.no_grad()
     def warm_up(self) -> None:
         """Run once, so that the first real image does not pay for the engine's set-up."""
-        self.detect(Image.effect_noise((640, 480), 64))
+        image, resize = Image.effect_noise((640, 480), 64).convert("RGB"), self.spec.resize
+        if self.engine.device.type == "cpu":  # There, most of the set-up is the same at any size.
+            resize = resize.at(min(WARM_UP_SIDE, resize.short_side))
+        info = plan_resize(image.height, image.width, resize)
+        self._find(image, info, self.selection(Options()), Stopwatch())
 
     def _checked(self, keywords: dict[str, Any]) -> Options:
         """A lazy call's options. An unknown label is refused now, not at the first result."""

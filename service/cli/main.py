@@ -1,6 +1,8 @@
 """The entry point."""
 
+import gc
 import sys
+from importlib import import_module
 
 from cyclopts import App, Parameter, config
 from pydantic import ValidationError
@@ -35,13 +37,27 @@ for name, (target, summary) in COMMANDS.items():
 def main() -> None:
     """Run a subcommand. An error that the user can put right is one line, with no traceback."""
     configure_logs("text")
-    if COMMANDS.keys() & sys.argv[1:2]:
-        from frcnn.service.process import prepare_process  # It imports torch, which takes seconds.
-
-        prepare_process()
+    if sys.argv[1:] and sys.argv[1] in COMMANDS:
+        _prepare(sys.argv[1])
     try:
         app()
     except (FrcnnError, OSError) as error:
         sys.exit(f"error: {error}")
     except ValidationError as error:
         sys.exit(f"error: {explain(error)}")
+
+
+def _prepare(command: str) -> None:
+    """Import a command's code, and torch with it.
+
+    That makes a million objects which all live to the end. Keeping the garbage collector off them
+    saves a second, and shortens each of its later pauses.
+    """
+    gc.disable()
+    target, _ = COMMANDS[command]
+    import_module(f"frcnn.service.cli.{target.partition(':')[0]}")
+    from frcnn.service.process import prepare_process
+
+    prepare_process()
+    gc.freeze()
+    gc.enable()
