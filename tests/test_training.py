@@ -90,6 +90,14 @@ def test_training_survives_a_kill_and_learns_a_tiny_dataset(squares, tmp_path, m
     assert evaluate(trained, read_dataset(squares)).ap50 > 90
 
 
+def test_training_ends_with_a_score_and_a_threshold(squares, tmp_path, capsys):
+    flags = [f"--data={squares}", f"--out={tmp_path / 'zf.safetensors'}", "--arch=zf", "--steps=8"]
+    app(["train", *flags, "--short-side=64", "--device=cpu", "--validation=0.3"])
+    *_, score, suggestion = capsys.readouterr().out.splitlines()
+    assert score.startswith("Step 8: validation mAP ")
+    assert suggestion.startswith("Suggested score_threshold=")
+
+
 def test_training_goes_on_from_an_earlier_model(squares, tmp_path):
     earlier, out = load_model(VERSION_1), tmp_path / "next.safetensors"
     same_classes = continued(earlier, lite.lite_spec(earlier.spec.classes))

@@ -40,6 +40,13 @@ class Scores:
     def __str__(self) -> str:
         return f"mAP {self.map:.1f}  AP50 {self.ap50:.1f}  AP75 {self.ap75:.1f}"
 
+    def suggestion(self) -> str:
+        """The threshold to serve with, and what it gives."""
+        return (
+            f"Suggested score_threshold={self.threshold:.2f}: "
+            f"precision {self.precision:.0f}%, recall {self.recall:.0f}%"
+        )
+
     def as_json(self) -> dict[str, object]:
         """The figures, under the names that `frcnn eval --out` gives them."""
         return {

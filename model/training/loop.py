@@ -87,7 +87,10 @@ class Trainer:
                         saved_at = time.monotonic()
                 ends_a_part = step * VALIDATIONS % steps < VALIDATIONS
                 if validation.samples and ends_a_part:
-                    bar.write(f"Step {step}: validation {self._validate(validation)}")
+                    scores = self._validate(validation)
+                    bar.write(f"Step {step}: validation {scores}")
+                    if step == steps:
+                        bar.write(scores.suggestion())
                 bar.set_postfix(loss=f"{sum(losses) / len(losses):.3f}", refresh=False)
                 bar.update()
         state = self.network.state_dict()

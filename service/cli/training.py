@@ -128,7 +128,4 @@ def _print_scores(scores: Scores) -> None:
     if scores.unknown:
         print(f"Left out of the mean, as the model lacks them: {', '.join(scores.unknown)}")
     print(scores)
-    print(
-        f"Suggested score_threshold={scores.threshold:.2f}: "
-        f"precision {scores.precision:.0f}%, recall {scores.recall:.0f}%"
-    )
+    print(scores.suggestion())
