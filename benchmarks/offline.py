@@ -93,7 +93,7 @@ def scene_of(photos: Sequence[Path], side: int, path: Path) -> Path:
 
 
 def compare(source: Path, uploads: Sequence[bytes], clients: int, flags: Sequence[object]) -> None:
-    """The server gets the same pictures, as JPEGs."""
+    """The server gets each of the source's pictures once, as a JPEG."""
     with serving("frcnn", "serve", *flags) as server:
         server.throughput(uploads, clients, WARM_UP)
         process = psutil.Process(server.process.pid)
@@ -102,7 +102,7 @@ def compare(source: Path, uploads: Sequence[bytes], clients: int, flags: Sequenc
         cpu = (sum(process.cpu_times()[:2]) - before) / (len(uploads) - WARM_UP)
     run = detect(source, *flags)
     print(
-        f"{source.name}, {len(uploads)} images: "
+        f"{source.name}: "
         f"detect {run.images_a_second:.2f}/s at {1000 * run.cpu_seconds_each:.0f} ms of CPU each, "
         f"serve {rate:.2f}/s at {1000 * cpu:.0f} ms; ratio {run.images_a_second / rate:.2f}"
     )
@@ -117,7 +117,7 @@ def main(
     clients: int = 8,
     scene_side: int = 11_000,
     short_side: int | None = None,
-    memory_short_side: int = 96,
+    memory_short_side: int = 64,
 ) -> None:
     """Measure the default model.
 
@@ -136,10 +136,8 @@ def main(
     with TemporaryDirectory() as name:
         scratch = Path(name)
         if "speed" in parts:
-            folder = folder_of(files, images, scratch / "folder")
-            compare(
-                folder, [path.read_bytes() for path in sorted(folder.iterdir())], clients, flags
-            )
+            uploads = [path.read_bytes() for path in files[:images]]
+            compare(folder_of(files, images, scratch / "folder"), uploads, clients, flags)
             uploads = [jpeg_of(frame) for frame in islice(frames_of(files), frames)]
             compare(video_of(files, frames, scratch / "video.mp4"), uploads, clients, flags)
         if "memory" in parts:
