@@ -17,6 +17,7 @@ from frcnn.model.engines.base import Engine
 from frcnn.model.errors import FrcnnError, ModelError, OptionError, explain
 from frcnn.service.sources import Source, Sources
 from frcnn.weights.catalogue import BUILT_IN, BUILT_IN_FILE
+from frcnn.weights.download import sha256_of
 
 log = logging.getLogger(__name__)
 
@@ -157,8 +158,7 @@ def _digest(source: Source) -> bytes:
         source = BUILT_IN_FILE
     if not isinstance(source, Path) or not source.is_file():
         return str(source).encode()
-    with source.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()
+    return bytes.fromhex(sha256_of(source))
 
 
 def _return_memory() -> None:

@@ -82,6 +82,11 @@ class Scheduler:
         return self._turns.waiting + self._large_jobs.waiting + self._long_jobs.waiting
 
     @property
+    def is_full(self) -> bool:
+        """Whether the queue has no room for another job."""
+        return self._turns.waiting >= self._queue_size
+
+    @property
     def hung(self) -> bool:
         """Whether any worker is stuck."""
         return any(worker.hung for worker in self._workers)
@@ -93,7 +98,7 @@ class Scheduler:
 
     def check_room(self) -> None:
         """Refuse now what `run` would refuse, before any effort is spent on it."""
-        if self._turns.waiting >= self._queue_size:
+        if self.is_full:
             raise UnavailableError(f"the queue is full, at {self._queue_size} requests")
 
     async def run(self, plan: Callable[[], Job[T]], timed: Stopwatch) -> T:

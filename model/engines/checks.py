@@ -80,10 +80,8 @@ def _on_boxes(chain: Chain, pattern: Pattern, boxes: Tensor) -> Trace:
 
 
 def _dense_outputs(trace: Trace) -> list[Tensor]:
-    outputs = [trace.verdicts["logits"], trace.verdicts["deltas"]]
-    for rpn in trace.maps.rpn:
-        outputs += [rpn.objectness, rpn.deltas]
-    return outputs + [values for values, _ in (*trace.maps.features, *trace.maps.context)]
+    maps = (*trace.maps.features, *trace.maps.context)
+    return trace.predictions() + [values for values, _ in maps]
 
 
 def _worst_error(outputs: Iterable[Tensor], expected: Iterable[Tensor]) -> float:

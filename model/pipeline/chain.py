@@ -50,17 +50,21 @@ class Trace(NamedTuple):
             columns[name] = torch.unflatten(self.verdicts[name].float(), 0, objectness.shape)
         return columns
 
+    def predictions(self) -> list[Tensor]:
+        """List the scores and offsets of the box head, and of the RPN on each map."""
+        outputs = [self.verdicts["logits"], self.verdicts["deltas"]]
+        for rpn in self.maps.rpn:
+            outputs += [rpn.objectness, rpn.deltas]
+        return outputs
+
     def finite(self) -> Tensor:
         """Flag the (B,) images for which no score or offset is NaN or infinite.
 
         A sum is finite only if all of its terms are, and it is much the cheapest test.
         """
-        columns = self.columns()
-        outputs = [columns["logits"], columns["deltas"]]
-        for rpn in self.maps.rpn:
-            outputs += [rpn.objectness, rpn.deltas]
-        sums = torch.stack([output.flatten(1).sum(1) for output in outputs])
-        return sums.isfinite().all(0)
+        images = len(self.proposed.boxes)
+        sums = [x.reshape(images, -1).sum(1, dtype=torch.float32) for x in self.predictions()]
+        return torch.stack(sums).isfinite().all(0)
 
 
 @dataclass(frozen=True)

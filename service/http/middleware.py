@@ -43,7 +43,8 @@ class Observer:
             await send(message)
 
         try:
-            if request.method == "POST" and scope["path"] == BUSIEST_ROUTE:
+            is_busiest = request.method == "POST" and scope["path"] == BUSIEST_ROUTE
+            if is_busiest and request.app.state.service.scheduler.is_full:
                 # Routing costs more than refusing, and under overload most requests are refused.
                 await request.app.state.service.gate.check(request, key_in_form=False)
             await self._app(scope, receive, send_with_headers)
