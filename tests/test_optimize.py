@@ -137,6 +137,15 @@ def test_a_loss_that_the_total_hides_is_found(misses, part):
     assert guard.harm(answers(truth, 0, misses=misses)).objection(2).endswith(part)
 
 
+def test_a_predicted_gain_does_not_pay_for_a_later_loss():
+    truth = scenes(20)
+    original, better = answers(truth, 0, jitter=1.5), answers(truth, 0)
+    guard = Guard(truth, NAMES, original, predicted=True)
+    assert guard.harm(original).objection(0.5) is None
+    guard.accept(better)
+    assert guard.harm(original).objection(0.5) == "loses too much"
+
+
 def test_too_few_objects_or_too_wide_an_error_is_said():
     empty = Dataset([Sample.of(Path(), [])] * 8, CATEGORIES)
     with pytest.raises(DataError, match="too few images to tell"):
@@ -174,9 +183,9 @@ def test_a_harmful_step_is_left_out_and_the_others_are_kept(bears_int8, channels
         return (x.int8 and not bears_int8) or x.channels < channels or x.proposals < proposals
 
     scripted = Scripted(harmful)
-    assert len(list(scripted.trials())) == 5
+    assert len(list(scripted.trials())) == 4 + (proposals > 300)
     assert scripted.best.variant == Variant(
         bears_int8,
         min(x for x in (96, 128, 192, 256) if x >= channels),
-        min(x for x in (150, 300, 600, 1000) if x >= proposals),
+        min(x for x in (300, 600, 1000) if x >= proposals),
     )

@@ -16,7 +16,7 @@ from frcnn.model.results import Result
 MIN_OBJECTS = 30
 MIN_PART_OBJECTS = 10
 """A class with fewer objects is watched only as a share of the total."""
-PART_ALLOWANCE, PART_ERRORS = 2, 3
+PART_ALLOWANCE, PART_ERRORS = 2, 2
 """A part may lose twice what the total may. There are many parts, so the excess must be clear."""
 COCO_SHORT_SIDE, SMALL_AREAS = 480, (0, 32**2)
 """An object is small if COCO would call it so in an image of COCO's usual size."""
@@ -83,6 +83,15 @@ class Guard:
             self._loss(self._total, total),
             {name: self._loss(self._parts[name], parts[name]) for name in watched},
         )
+
+    def accept(self, results: Sequence[Result]) -> None:
+        """Note the results of a change that is kept.
+
+        A model's own labels flatter some changes, so a predicted gain never pays for a later loss.
+        """
+        total, _ = self._score(results)
+        if self._predicted and total.ap[0] > self._total.ap[0]:
+            self._total = total
 
     def _loss(self, before: Resampled, after: Resampled) -> Loss:
         points, *resamples = (before.ap - after.ap) * self._slope

@@ -19,14 +19,14 @@ from frcnn.model.data.dataset import Annotation, Dataset, Sample
 from frcnn.model.detector import Detector
 from frcnn.model.imaging.transform import plan_resize
 from frcnn.model.ops.nms import nms
-from frcnn.model.optimize.guard import MIN_PART_OBJECTS, is_small
+from frcnn.model.optimize.guard import is_small
 from frcnn.model.pipeline.selection import Found, select_detections, vote
 from frcnn.model.results import Options
 from frcnn.model.stopwatch import Stopwatch
 
 SURE, LIKELY = 0.65, 0.3
 """Every sure box is a label. Likely ones fill up the classes and sizes that have too few."""
-ENOUGH_IN_ALL = 400
+ENOUGH_IN_ALL, ENOUGH_IN_A_PART = 400, 60
 MIN_VOTE = 0.15
 """A box with a lower score would count for next to nothing in an average."""
 SAME_IOU = 0.5
@@ -54,8 +54,8 @@ def own_labels(detector: Detector, paths: Iterable[Path]) -> Dataset:
     for score, path, annotation, box_is_small in sorted(candidates, reverse=True):
         fills_a_gap = (
             by_class.total() < ENOUGH_IN_ALL
-            or by_class[annotation.slot] < MIN_PART_OBJECTS
-            or (box_is_small and small < 2 * MIN_PART_OBJECTS)
+            or by_class[annotation.slot] < ENOUGH_IN_A_PART
+            or (box_is_small and small < ENOUGH_IN_A_PART)
         )
         if score > SURE or (score > LIKELY and fills_a_gap):
             labels[path].append(annotation)

@@ -37,13 +37,14 @@ class Ladder(NamedTuple):
 
     setting: str
     first: float
-    bolder: float
+    bolder: float | None
     milder: float
     multiple: int
 
 
 CHANNELS = Ladder("channels", 1 / 2, 3 / 8, 3 / 4, multiple=16)
-PROPOSALS = Ladder("proposals", 0.3, 0.15, 0.6, multiple=10)
+PROPOSALS = Ladder("proposals", 0.3, None, 0.6, multiple=10)
+"""Below 30%, a loss of about a point begins that a hundred images do not show."""
 
 
 class Trial(NamedTuple):
@@ -93,8 +94,9 @@ class Search:
         for ladder in ladders:
             first = self._try(self._stepped(original, ladder, ladder.first))
             yield first
-            if first.loss:  # Otherwise it saved too little, and so would a milder step.
-                second_steps.append((ladder, ladder.milder if first.objection else ladder.bolder))
+            share = ladder.milder if first.objection else ladder.bolder
+            if share and first.loss:  # With no loss it saved too little, as a milder step would.
+                second_steps.append((ladder, share))
         for ladder, share in second_steps:
             yield self._try(self._stepped(original, ladder, share))
 
@@ -117,6 +119,7 @@ class Search:
         trial = Trial(variant, speed, harm.total, harm.objection(self._max_loss))
         if not trial.objection:
             self.best = trial
+            self._guard.accept(results)
         return trial
 
     def _saving(self, variant: Variant) -> float:

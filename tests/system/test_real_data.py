@@ -43,8 +43,8 @@ def test_optimize_writes_an_ordinary_model_file(shared, tmp_path, capsys, monkey
     out = tmp_path / "fast.safetensors"
     flags = [f"--images={tmp_path}", f"--out={out}", "--short-side=192", "--max-loss=30"]
     app(["optimize", "--model=resnet50-lite", *flags])
-    assert capsys.readouterr().out.count("kept") == 4 + describe().int8
+    assert capsys.readouterr().out.count("kept") == 3 + describe().int8
     fast = frcnn.load(out, device="cpu")
-    assert (fast.spec.architecture.channels, fast.spec.proposals.post_nms) == (64, 30)
+    assert (fast.spec.architecture.channels, fast.spec.proposals.post_nms) == (64, 60)
     assert fast.engine.precision == ("int8" if describe().int8 else "fp32")
     assert fast.detect(CAT).detections[0].label == "cat"
