@@ -72,6 +72,7 @@ class ModelSet:
         self._chosen = loaded[0].name if sources.model or not sources.folder else None
         self.failures: Mapping[str, str] = {}
         """Why the last reload could not load each of these."""
+        _return_memory()
 
     @property
     def default(self) -> str | None:
@@ -162,7 +163,7 @@ def _digest(source: Source) -> bytes:
 
 
 def _return_memory() -> None:
-    """Free what an old version held. By itself, glibc would keep most of it for later."""
+    """Free what loading or an old version held. By itself, glibc would keep most of it for later."""
     gc.collect()
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
