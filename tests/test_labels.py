@@ -112,6 +112,7 @@ def test_cocos_ids_suit_a_model_with_or_without_their_gaps(tmp_path):
         ("labels.txt", "", "no class names"),
         ("labels.csv", "id,name\n1,a\n1,b\n2,c", "same id"),
         ("labels.csv", "a,x\nb,y\nc,z", "header row"),
+        ("labels.csv", "0,\n1,\n2,", "names beside them is empty"),
         ("labels.csv", "id,name\n1,nut, hex\n2,b\n3,c", "Put quotes"),
         ("labels.json", '["a", "b", "c",]', "not valid JSON"),
         ("labels.json", '["a", null, "b", "c"]', "has no name"),

@@ -74,6 +74,8 @@ def _rows(text: str) -> list[list[str]]:
     reader = csv.reader(io.StringIO("\n".join(lines)), delimiter=delimiter, skipinitialspace=True)
     rows = [[cell.strip() for cell in row] for row in reader if "".join(row).strip()]
     used = sorted({column for row in rows for column, cell in enumerate(row) if cell})
+    if len(used) == 1 and all(len(row) > 1 and as_id("".join(row)) is not None for row in rows):
+        raise ValueError("it has ids, but the column of names beside them is empty")
     return [[row[column] if column < len(row) else "" for column in used] for row in rows]
 
 
