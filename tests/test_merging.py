@@ -78,6 +78,13 @@ def test_a_head_that_a_tile_takes_for_a_person_is_dropped_unless_the_whole_image
     assert len(merged([person, head], tiles)) == 2
 
 
+def test_a_large_box_that_only_a_tile_gives_is_dropped():
+    part_of_a_couch = (20, 20, 500, 400)
+    tiles = [view(WINDOWS[0], [part_of_a_couch], 0.99)]
+    assert not len(merged([], tiles))
+    assert len(merged([part_of_a_couch], tiles)) == 1
+
+
 def test_the_tiles_overrule_the_whole_image_only_on_tiny_boxes():
     tiny, medium = (100, 100, 140, 150), (300, 300, 420, 420)
     assert merged([tiny, medium], [view(w, [], 0.9) for w in WINDOWS]).tolist() == [list(medium)]

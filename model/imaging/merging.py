@@ -28,7 +28,7 @@ TINY_SIDE = 32
 PLAIN_SIDE = 64
 """Above this, the whole image would show an object that stands in front of another."""
 WELL_SEEN_SIDE = 128
-"""Above this, the whole image's box is better than one that is joined from pieces."""
+"""Above this, the whole image would show any object, and better than joined pieces do."""
 
 
 def believe(whole: View, tiles: Sequence[View], scale: float) -> list[View]:
@@ -72,15 +72,18 @@ def _is_cut_object(tile: View, witnesses: Sequence[View]) -> Tensor:
 
 
 def _is_part(tile: View, whole: View, scale: float) -> Tensor:
-    """Which boxes lie in an object of their class, unconfirmed though too large to overlook."""
+    """Which boxes the whole image does not confirm, though they are too large to overlook.
+
+    For a box that lies in an object of its class, a smaller size is enough.
+    """
     same_class = tile.slots[:, None] == whole.slots
     is_confirmed = (same_class & (box_iou(tile.boxes, whole.boxes) > SAME_IOU)).any(1)
     areas = box_area(tile.boxes)[:, None]
     is_inside = _shared_area(tile.boxes, whole.boxes) > INSIDE * areas
     is_sizeable = areas > SMALL_SHARE * box_area(whole.boxes)
     could_be_part = (same_class & is_inside & is_sizeable).any(1)
-    is_plain = _sides(tile.boxes) * scale > PLAIN_SIDE
-    is_part: Tensor = could_be_part & is_plain & ~is_confirmed
+    largest_overlooked = torch.where(could_be_part, PLAIN_SIDE, WELL_SEEN_SIDE)
+    is_part: Tensor = (_sides(tile.boxes) * scale > largest_overlooked) & ~is_confirmed
     return is_part
 
 
