@@ -163,7 +163,7 @@ def _digest(source: Source) -> bytes:
 
 
 def _return_memory() -> None:
-    """Free what loading or an old version held. By itself, glibc would keep most of it for later."""
+    """Free what loading or an old version held. By itself, glibc would keep most of it."""
     gc.collect()
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

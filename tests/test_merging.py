@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from torchvision.ops import box_iou, nms
 
 from frcnn.model.imaging.merging import believe
+from frcnn.model.imaging.seams import MAX_PIECES, across_seams
 from frcnn.model.imaging.tiles import plan_tiles
 from frcnn.model.imaging.views import View
 
@@ -69,6 +70,12 @@ def test_pieces_of_two_objects_at_one_seam_are_not_joined():
     upper, lower = (400, 50, 700, 150), (420, 140, 720, 240)
     boxes = merged([], [seen_in(window, [upper, lower]) for window in WINDOWS])
     assert sorted(map(tuple, boxes.tolist())) == [upper, lower]
+
+
+def test_thousands_of_like_pieces_are_not_joined_in_every_pair():
+    at_a_corner = (400, 400, 700, 700)
+    views = across_seams([seen_in(window, [at_a_corner] * 2000) for window in WINDOWS], WHOLE)
+    assert max(len(joined.boxes) for joined in views) == MAX_PIECES
 
 
 def test_a_head_that_a_tile_takes_for_a_person_is_dropped_unless_the_whole_image_agrees():

@@ -11,14 +11,19 @@ from frcnn.model.imaging.tiles import Window
 from frcnn.model.imaging.views import SAME_IOU, View, is_clear, visible_in
 
 X, Y = 0, 1
+MAX_PIECES = 300
+"""For each tile. With no threshold and no NMS it has thousands, too many to compare in pairs."""
 
 
 def across_seams(tiles: Sequence[View], image: Window) -> list[View]:
     """Give a view for each two neighbouring tiles, and each four, with only the joined boxes.
 
-    The tiles come row by row.
+    The tiles come row by row, each with its best boxes first.
     """
-    pieces = [tile.take(~is_clear(tile.boxes, tile.window, image)) for tile in tiles]
+    pieces = []
+    for tile in tiles:
+        (cut_rows,) = torch.where(~is_clear(tile.boxes, tile.window, image))
+        pieces.append(tile.take(cut_rows[:MAX_PIECES]))
     side_by_side = _join_along(X, pieces)
     return side_by_side + _join_along(Y, pieces + side_by_side)
 
@@ -36,7 +41,8 @@ def _join(first: View, second: View) -> View:
     overlap = (*second.window[:2], *first.window[2:])
     agreement = box_iou(visible_in(overlap, first.boxes), visible_in(overlap, second.boxes))
     same_object = (agreement > SAME_IOU) & (first.slots[:, None] == second.slots)
-    first_rows, second_rows = same_object.nonzero().T
+    is_best_match = same_object & (same_object.cumsum(1) == 1)
+    first_rows, second_rows = is_best_match.nonzero().T
     one, other = first.take(first_rows), second.take(second_rows)
     starts = torch.minimum(one.boxes[:, :2], other.boxes[:, :2])
     ends = torch.maximum(one.boxes[:, 2:], other.boxes[:, 2:])

@@ -27,7 +27,7 @@ class View(NamedTuple):
         return View(window, window_boxes + window_boxes.new_tensor(window[:2] * 2), scores, slots)
 
     def take(self, rows: Tensor) -> "View":
-        """The rows that a mask picks."""
+        """The rows that a mask or a list of indices picks."""
         return View(self.window, self.boxes[rows], self.scores[rows], self.slots[rows])
 
 

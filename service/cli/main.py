@@ -50,8 +50,8 @@ def main() -> None:
 def _prepare(command: str) -> None:
     """Import a command's code, and torch with it.
 
-    That makes a million objects which all live to the end. Keeping the garbage collector off them
-    saves a second, and shortens each of its later pauses.
+    That makes a great many objects, which all live to the end. Keeping the garbage collector off
+    them saves about a second, and shortens each of its later pauses.
     """
     gc.disable()
     target, _ = COMMANDS[command]
