@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from itertools import cycle, islice
 from pathlib import Path
+from statistics import harmonic_mean
 from tempfile import TemporaryDirectory
 from typing import Literal, NamedTuple
 
@@ -25,7 +26,8 @@ SHOT = 5
 """Frames for which the video pans over one photograph."""
 WARM_UP = 16
 """Images that are not timed, on either side."""
-POLL = 0.05
+POLL = 0.5
+"""Seconds between looks at a job. Each takes a little of the cores that the job needs."""
 
 
 class Run(NamedTuple):
@@ -93,14 +95,15 @@ def scene_of(photos: Sequence[Path], side: int, path: Path) -> Path:
 
 
 def compare(source: Path, uploads: Sequence[bytes], clients: int, flags: Sequence[object]) -> None:
-    """The server gets each of the source's pictures once, as a JPEG."""
+    """The server gets the uploads before the job and after it, so that a drift evens out."""
     with serving("frcnn", "serve", *flags) as server:
         server.throughput(uploads, clients, WARM_UP)
-        process = psutil.Process(server.process.pid)
-        before = sum(process.cpu_times()[:2])
-        rate = server.throughput(uploads[WARM_UP:], clients, len(uploads) - WARM_UP)
-        cpu = (sum(process.cpu_times()[:2]) - before) / (len(uploads) - WARM_UP)
-    run = detect(source, *flags)
+        before, half = server.cpu_seconds(), len(uploads) // 2
+        first = server.throughput(uploads[:half], clients, half)
+        run = detect(source, *flags)
+        second = server.throughput(uploads[half:], clients, half)
+        cpu = (server.cpu_seconds() - before) / (2 * half)
+    rate = harmonic_mean([first, second])
     print(
         f"{source.name}: "
         f"detect {run.images_a_second:.2f}/s at {1000 * run.cpu_seconds_each:.0f} ms of CPU each, "
@@ -136,7 +139,7 @@ def main(
     with TemporaryDirectory() as name:
         scratch = Path(name)
         if "speed" in parts:
-            uploads = [path.read_bytes() for path in files[:images]]
+            uploads = [path.read_bytes() for path in islice(cycle(files), images)]
             compare(folder_of(files, images, scratch / "folder"), uploads, clients, flags)
             uploads = [jpeg_of(frame) for frame in islice(frames_of(files), frames)]
             compare(video_of(files, frames, scratch / "video.mp4"), uploads, clients, flags)

@@ -27,14 +27,17 @@ def prepare_process() -> None:
     torch.set_num_threads(min(torch.get_num_threads(), cores()))  # torch does not see quotas.
 
 
-def prepare_to_serve(engine: Engine, settings: Settings) -> None:
-    """Where torch runs no dense stage on the CPU, its threads and page faults are left to save."""
+def prepare_to_serve(engine: Engine, settings: Settings, always_busy: bool = False) -> None:
+    """Where torch runs no dense stage on the CPU, its threads and page faults are left to save.
+
+    A second thread speeds up a lone request. Where the workers are `always_busy`, it only costs.
+    """
     sys.setswitchinterval(SWITCH_SECONDS)
     if engine.name == "torch" and engine.device.type == "cpu":
         return
     threads = torch.get_num_threads()
     share = threads // settings.workers_for(engine)  # Each worker has a thread pool of its own.
-    least = min(2, threads) if engine.device.type == "cpu" else 1
+    least = min(2, threads) if engine.device.type == "cpu" and not always_busy else 1
     torch.set_num_threads(max(least, share))
     if platform.libc_ver()[0] == "glibc":
         # By default it hands each request's buffers back to the kernel, to fault in again.

@@ -50,6 +50,7 @@ def test_detect_goes_on_past_a_bad_file_and_overwrites_nothing(
     shutil.copy(COFFEE, tmp_path)
     (tmp_path / "broken.jpg").write_bytes(b"junk")
     monkeypatch.setenv("FRCNN_SCORE_THRESHOLD", "0.2")
+    monkeypatch.setenv("FRCNN_PRECISION", detector.engine.precision)
     with pytest.raises(frcnn.FrcnnError, match="1 of 3 images failed"):
         detect(tmp_path, CAT, "--draw", tmp_path, "--device=cpu")
     lines = [json.loads(line) for line in capsys.readouterr().out.splitlines()]

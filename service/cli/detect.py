@@ -90,7 +90,7 @@ def detect(
 
     def load() -> tuple[Detector, int]:
         detector, settings = load_detector(model, overrides, runtime), Settings(workers=workers)
-        prepare_to_serve(detector.engine, settings)
+        prepare_to_serve(detector.engine, settings, always_busy=True)
         return detector, settings.workers_for(detector.engine)
 
     run_job(request, load)
