@@ -80,6 +80,7 @@ class Architecture(Frozen):
         False, description="The background's logit alone says whether; the others, only which."
     )
     refiner: bool = Field(False, description="The box head ends in a vote on each edge.")
+    pyramid_attention: bool = Field(False, description="The top map attends to the encoder's.")
 
 
 class Resize(Frozen):
@@ -92,6 +93,9 @@ class Resize(Frozen):
         "one grey level, and faster. `opencv` works in floats, and `mmcv` is OpenCV's in 8 bits."
     )
     pad_multiple: int = Field(32, ge=1, le=256)
+    stretch: bool = Field(
+        False, description="Stretch each side to the nearest `pad_multiple`, and pad nothing."
+    )
     enlarge: bool = Field(True, description="Whether a smaller image is scaled up.")
 
     def at(self, short_side: int) -> Self:
@@ -184,6 +188,7 @@ class Postprocess(Frozen):
     delta_weights: DeltaWeights = (10.0, 10.0, 5.0, 5.0)
     iou_threshold: Fraction = 0.5
     voting: bool = Field(False, description="Average each detection with the boxes around it.")
+    one_label: bool = Field(False, description="A sure detection lowers other classes in its box.")
 
 
 class Category(Frozen):
@@ -219,6 +224,9 @@ class Spec(Frozen):
             raise ValueError("architecture.body goes with the torchvision backbone, and no other")
         if self.postprocess.voting and not self.architecture.class_agnostic:
             raise ValueError("postprocess.voting needs a class-agnostic box regression")
-        if self.architecture.refiner and self.architecture.backbone != "detr":
-            raise ValueError("architecture.refiner needs the detr backbone")
+        for part in ("refiner", "pyramid_attention"):
+            if getattr(self.architecture, part) and self.architecture.backbone != "detr":
+                raise ValueError(f"architecture.{part} needs the detr backbone")
+        if self.resize.stretch and self.resize.method == "opencv":
+            raise ValueError("resize.stretch cannot go with opencv, which has one scale")
         return self

@@ -1,3 +1,4 @@
+import lzma
 import os
 
 import pytest
@@ -7,7 +8,7 @@ from hypothesis import settings
 import frcnn
 from tests.references.torchvision_models import build
 from tests.servers import DummyStages, in_thread
-from tests.support import ROOT
+from tests.support import FORMATS, ROOT
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     # The test processes divide the cores among them. joblib counts them for us by this variable.
@@ -35,6 +36,18 @@ def detector():
     """The built-in model on the default CPU path, or in the precision of FRCNN_TESTS_PRECISION."""
     precision = os.environ.get("FRCNN_TESTS_PRECISION", "auto")
     return frcnn.load("resnet50-lite", device="cpu", precision=precision)
+
+
+@pytest.fixture
+def released(tmp_path):
+    """Unpacks the example of a format version, and gives its path."""
+
+    def unpack(version):
+        path = tmp_path / f"version-{version}.safetensors"
+        path.write_bytes(lzma.decompress((FORMATS / f"{path.name}.xz").read_bytes()))
+        return path
+
+    return unpack
 
 
 @pytest.fixture

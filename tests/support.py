@@ -8,7 +8,7 @@ from torchvision.ops import box_iou
 
 ROOT = Path(__file__).parents[1]
 PHOTOS = ASTRONAUT, CAT, COFFEE = sorted((ROOT / "examples").glob("*.jpg"))
-VERSION_1 = ROOT / "tests/references/formats/version-1.safetensors"
+FORMATS = ROOT / "tests/references/formats"
 
 
 def encoded(image, form="PNG", **options):

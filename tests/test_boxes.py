@@ -115,6 +115,18 @@ def test_resizing_is_torchvisions_at_any_size(seed, height, width):
     torch.testing.assert_close(actual, expected, atol=1e-4, rtol=0)
 
 
+@given(st.integers(1, 3000), st.integers(1, 3000))
+def test_a_stretched_image_fills_its_input_and_maps_back_to_its_own_corners(height, width):
+    resize = Resize(short_side=160, long_side=256, method="antialiased", stretch=True)
+    info = plan_resize(height, width, resize)
+    assert info.padded_size == info.input_size
+    for stretched, side in zip(info.input_size, (height, width), strict=True):
+        assert stretched % 32 == 0
+        assert abs(stretched - max(side * info.scale, 32)) <= 16.5
+    corner = torch.tensor([[0.0, 0, *info.input_size[::-1]]])
+    assert info.to_image(corner)[0].tolist() == pytest.approx([0, 0, width, height])
+
+
 @pytest.mark.parametrize("method", ["torchvision", "opencv"])
 def test_resizing_on_another_device_fits_the_canvas(monkeypatch, method):
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda self: self)

@@ -19,7 +19,7 @@ from frcnn.weights.catalogue import BUILT_IN, DETR
 from frcnn.weights.loading import load_model
 from frcnn.weights.modelfile import write_model
 from frcnn.weights.overrides import Overrides
-from tests.support import CAT, VERSION_1
+from tests.support import CAT
 
 NAMES = ["RBC", "white cell", "Plättchen"]
 
@@ -198,16 +198,9 @@ def test_our_file_keeps_everything(tmp_path, checkpoint):
         )
 
 
-def test_a_version_1_file_gives_the_answer_that_its_release_documented():
-    released = frcnn.load(VERSION_1, device="cpu", engine="torch", precision="fp32")
-    (cat,) = released.detect(CAT).detections
-    assert (cat.label, cat.score) == ("cat", pytest.approx(0.989, abs=0.01))
-    assert cat.box.corners == pytest.approx((0.23, 0.09, 418.63, 291.27), abs=5)
-
-
 def test_a_newer_format_asks_for_a_newer_release(tmp_path):
-    save_file({}, path := tmp_path / "new.safetensors", {"frcnn": '{"format_version": 4}'})
-    with pytest.raises(ModelError, match="version 4, which needs a newer"):
+    save_file({}, path := tmp_path / "new.safetensors", {"frcnn": '{"format_version": 99}'})
+    with pytest.raises(ModelError, match="version 99, which needs a newer"):
         load_model(path)
 
 

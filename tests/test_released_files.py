@@ -5,15 +5,25 @@ import json
 import pytest
 
 import frcnn
-from tests.support import PHOTOS, VERSION_1, assert_same_detections, rows_of
+from frcnn.model.networks.network import load_network
+from frcnn.weights.loading import load_model
+from frcnn.weights.modelfile import FORMAT_VERSION
+from tests.references.record_format import OPTIONS, SETTINGS
+from tests.support import FORMATS, PHOTOS, assert_same_detections, rows_of
 
-# The best 30 boxes that commit 22173f0 gave in fp32, at a short side of 320, by format version.
-ANSWERS = json.loads(VERSION_1.with_name("answers.json").read_text())
 
-
-@pytest.mark.parametrize(("version", "model"), [("1", VERSION_1), ("2", "resnet50-lite")])
-def test_a_released_file_gives_its_old_boxes_in_fp32(version, model):
-    detector = frcnn.load(model, device="cpu", engine="torch", short_side=320)
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION))
+def test_a_released_file_gives_its_old_boxes_in_fp32(version, released):
+    answers = json.loads((FORMATS / f"version-{version}.json").read_text())
+    detector = frcnn.load(released(version), **SETTINGS)
     for photo in PHOTOS:
-        result = detector.detect(photo, score_threshold=0.05, max_detections=30)
-        assert_same_detections(rows_of(result), ANSWERS[version][photo.name], at_least=1)
+        rows = rows_of(detector.detect(photo, **OPTIONS))
+        assert_same_detections(rows, answers[photo.name], at_least=5)
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION))
+def test_a_released_files_ranges_still_name_its_layers(version, released):
+    model = load_model(released(version))
+    layers = {name.removesuffix(":output") for name in model.ranges}
+    assert len(layers) > 70
+    assert layers <= dict(load_network(model).named_modules()).keys()

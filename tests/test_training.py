@@ -11,22 +11,27 @@ from PIL import Image, ImageDraw
 from torchvision.ops import box_iou
 
 import frcnn
+from frcnn.model.data.dataset import Annotation, Dataset, Sample
 from frcnn.model.data.formats import read_dataset
 from frcnn.model.errors import DataError, ModelError
 from frcnn.model.evaluation.scores import evaluate
+from frcnn.model.networks.lite.survey import CELLS_PER_UNIT, Survey
+from frcnn.model.networks.network import load_network
 from frcnn.model.ops.devices import CPU
 from frcnn.model.spec import Category
 from frcnn.model.training import lite, loop
 from frcnn.model.training.classic import classic_spec
 from frcnn.model.training.frozen import frozen_stage
+from frcnn.model.training.lessons import lessons
 from frcnn.model.training.recipes import continued
-from frcnn.model.training.run import Plan
-from frcnn.model.training.teacher import label
-from frcnn.model.training.views import random_view
+from frcnn.model.training.run import Plan, with_room_for
+from frcnn.model.training.targets import match_anchors
+from frcnn.model.training.teacher import Advice
+from frcnn.model.training.views import View, mixed_schedule, random_view
 from frcnn.service.cli.main import app
 from frcnn.weights.loading import load_model
 from frcnn.weights.teacher import detr_teacher
-from tests.support import CAT, VERSION_1
+from tests.support import ASTRONAUT, CAT, COFFEE
 
 SMALL = ["--short-side=128", "--device=cpu"]
 COLOURS = {3: "red", 7: "blue"}
@@ -79,11 +84,11 @@ def test_training_survives_a_kill_and_learns_a_tiny_dataset(squares, tmp_path, m
 
     monkeypatch.setattr(loop.Optimizer, "update", killed_once)
     out = tmp_path / "squares.safetensors"
-    command = ["train", f"--data={squares}", f"--out={out}", "--steps=160", *SMALL]
+    command = ["train", f"--data={squares}", f"--out={out}", "--steps=240", *SMALL]
     with pytest.raises(SystemExit):
         app(command)
     app(command)
-    assert updates[2:4] == [12 / 160, 12 / 160]
+    assert updates[2:4] == [18 / 240, 18 / 240]
     assert not list(tmp_path.glob("*.resume"))
     trained = frcnn.load(out, device="cpu", engine="torch")
     assert [(c.id, c.name) for c in trained.spec.categories] == list(COLOURS.items())
@@ -98,11 +103,11 @@ def test_training_ends_with_a_score_and_a_threshold(squares, tmp_path, capsys):
     assert suggestion.startswith("Suggested score_threshold=")
 
 
-def test_training_goes_on_from_an_earlier_model(squares, tmp_path):
-    earlier, out = load_model(VERSION_1), tmp_path / "next.safetensors"
+def test_training_goes_on_from_an_earlier_model(squares, tmp_path, released):
+    earlier, out = load_model(start := released(1)), tmp_path / "next.safetensors"
     same_classes = continued(earlier, lite.lite_spec(earlier.spec.classes))
     assert all(same_classes.tensors[name].equal(x.float()) for name, x in earlier.tensors.items())
-    app(["train", f"--data={squares}", f"--out={out}", f"--start={VERSION_1}", "--steps=8", *SMALL])
+    app(["train", f"--data={squares}", f"--out={out}", f"--start={start}", "--steps=8", *SMALL])
     trained, name = load_model(out), "head.hidden.0.weight"
     assert [category.name for category in trained.spec.categories] == ["red", "blue"]
     assert 0 < (trained.tensors[name] - earlier.tensors[name]).abs().max() < 0.01
@@ -111,10 +116,11 @@ def test_training_goes_on_from_an_earlier_model(squares, tmp_path):
 
 
 def test_a_stopped_run_is_not_resumed_from_other_weights_of_the_same_name(squares, tmp_path):
-    earlier = load_model(VERSION_1)
+    earlier = load_model("resnet50-lite")
     other = replace(earlier, tensors={**earlier.tensors, "head.scores.bias": torch.ones(81)})
     plan, out = Plan(read_dataset(squares), "resnet50-lite", 8, 0, None, [], earlier, 0), tmp_path
-    assert plan.checkpoint(out) == replace(plan, start=load_model(VERSION_1)).checkpoint(out)
+    again = load_model("resnet50-lite")
+    assert plan.checkpoint(out) == replace(plan, start=again).checkpoint(out)
     assert plan.checkpoint(out) != replace(plan, start=other).checkpoint(out)
 
 
@@ -128,12 +134,75 @@ def test_the_classic_network_learns_and_eval_reports_on_it(squares, tmp_path, ca
     assert {path.name for path in report.iterdir()} == {"precision-recall.png", "worst-misses.jpg"}
 
 
-def test_the_teacher_labels_a_photograph():
+def test_attention_that_is_added_to_an_earlier_model_changes_no_answer_yet(released):
+    earlier = load_model(released(2))
+    grown = continued(earlier, lite.lite_spec(earlier.spec.classes))
+    generator = torch.Generator().manual_seed(0)
+    shapes = [(1, 96, 12, 20), (1, 256, 6, 10), (1, 768, 3, 5)]
+    maps = [torch.randn(shape, generator=generator) for shape in shapes]
+    before, after = (load_network(model).trunk.above_backbone(maps) for model in (earlier, grown))
+    torch.testing.assert_close(after, before)
+
+
+@torch.no_grad()
+def test_a_survey_reports_how_far_away_it_looks():
+    survey = Survey()
+    for parameter in survey.parameters():
+        parameter.zero_()  # Every cell then attends evenly, and so looks at the map's centre.
+    survey.output.weight.copy_(torch.eye(256))
+    answer = survey(torch.zeros(1, 256, 3, 5), torch.zeros(1, 256, 3, 5)) * CELLS_PER_UNIT
+    assert answer[0, :2, 0, 0].tolist() == pytest.approx([1, 2])
+    assert answer[0, :2, 1, 4].tolist() == pytest.approx([0, -2], abs=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_anchors_are_matched_by_torchvisions_iou(seed):
+    generator = torch.Generator().manual_seed(seed)
+    corners, sides = (torch.rand(505, 2, generator=generator) * 50 + 20 for _ in range(2))
+    boxes, anchors = torch.cat([corners, corners + sides], 1).split([5, 500])
+    iou, best_box = box_iou(boxes, anchors).max(0)
+    expected = torch.where(iou > 0.55, best_box, torch.where(iou < 0.4, -1, -2))
+    expected[box_iou(boxes, anchors).argmax(1)] = torch.arange(5)
+    assert match_anchors(anchors, boxes, 0.55, 0.4).equal(expected)
+
+
+@pytest.mark.parametrize(("objects", "proposals"), [(20, 200), (150, 450), (5000, 2000)])
+def test_crowded_data_gets_more_proposals(objects, proposals):
+    classes = [Category(id=1, name="cell")]
+    data = Dataset([Sample.of(CAT, [Annotation((0, 0, 9, 9), 0)] * objects)], classes)
+    assert with_room_for(data, lite.lite_spec(classes)).proposals.post_nms == proposals
+
+
+def test_unlabelled_photographs_take_half_of_the_steps_alone_or_in_fours(squares):
+    samples, photos = read_dataset(squares).samples, [f"{n}.jpg" for n in range(50)]
+    order = mixed_schedule(samples, photos, 1000, seed=0)
+    unlabelled = [shown for shown in order if not isinstance(shown, Sample)]
+    assert len(unlabelled) == pytest.approx(500, abs=50)
+    assert {len(shown) for shown in unlabelled} == {1, 4}
+    assert {path for shown in unlabelled for path in shown} == set(photos)
+    assert all(isinstance(shown, Sample) for shown in mixed_schedule(samples, [], 50, seed=0))
+
+
+def test_the_teacher_moves_only_large_boxes_that_it_agrees_with():
+    truth = torch.tensor([[0.0, 0, 200, 200], [300, 0, 340, 40], [0, 300, 200, 500]])
+    theirs = torch.tensor([[10.0, 0, 200, 220], [302, 0, 340, 42], [0, 400, 200, 600]])
+    view = View(None, truth, torch.zeros(3), torch.ones(3), truth[:0])
+    steadied = Advice(torch.zeros(3, 80), torch.ones(3), theirs).steady(view)
+    assert steadied.boxes.tolist() == [[5, 0, 200, 210], *truth[1:].tolist()]
+
+
+def test_the_teacher_labels_a_photograph_and_a_mosaic():
     model = load_model("resnet50-lite")
     stage = frozen_stage(model, detr_teacher(model.spec.categories), CPU, threads=2)
-    sample = label(CAT, stage, model.spec)
-    sure = ~sample.crowd
-    assert {model.spec.categories[slot].name for slot in sample.slots[sure]} == {"cat"}
-    assert box_iou(sample.boxes[sure], torch.tensor([[0, 0, 420, 300]])).max() > 0.8
+    order = [[CAT], [CAT, COFFEE, COFFEE, ASTRONAUT]]
+    alone, mosaic = (lesson.view for lesson in lessons(order, 0, 0, model.spec, stage, CPU))
+
+    def sure_labels(view):
+        return {model.spec.categories[slot].name for slot in view.slots[view.chances > 0.7]}
+
+    assert sure_labels(alone) == {"cat"}
+    height, width = alone.info.input_size
+    assert box_iou(alone.boxes[:1], torch.tensor([[0, 0, width, height]])) > 0.8
+    assert sure_labels(mosaic) >= {"cup", "person"}
     with pytest.raises(DataError, match="'RBC' is not one"):
         detr_teacher([Category(id=1, name="RBC")])

@@ -16,7 +16,7 @@ from frcnn.model.spec import Frozen, Spec
 from frcnn.weights.published import detr_trunk
 from frcnn.weights.readers.files import METADATA_KEY
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 """Each version only adds fields to the spec, and their defaults mean what older files meant."""
 
 

@@ -51,7 +51,12 @@ def plan_resize(height: int, width: int, resize: Resize) -> ImInfo:
     def padded(side: int) -> int:  # Below 32 pixels, a backbone runs out of cells to pool.
         return math.ceil(max(side, 32) / resize.pad_multiple) * resize.pad_multiple
 
+    def stretched(side: int) -> int:
+        return padded(side - (resize.pad_multiple - 1) // 2)
+
     m, n = scaled(height), scaled(width)
+    if resize.stretch:
+        m, n = stretched(m), stretched(n)
     # OpenCV samples at the scale that it was given; the others stretch to the rounded size.
     ratios = (scale, scale) if resize.method == "opencv" else (m / height, n / width)
     return ImInfo((height, width), (m, n), (padded(m), padded(n)), scale, ratios)

@@ -18,6 +18,8 @@ VOTER_IOU = 0.5
 """The boxes that overlap a detection by this much have a vote on where it lies."""
 VOTE_SHARPNESS = 4
 """A vote counts by this power of its score, so that the surest few boxes decide."""
+EVEN_CHANCE = 0.5
+SAME_OBJECT_IOU = 0.75
 
 
 class Selection(NamedTuple):
@@ -66,16 +68,36 @@ def select_detections(regions: Regions, info: ImInfo, spec: Spec, selection: Sel
         boxes = box_ops.decode(deltas[rows, slots], proposals[rows], rules.delta_weights, inclusive)
         return box_ops.clip(boxes, info.image_size, inclusive)
 
-    rows, columns = (scores[:, selection.slots] > selection.score_threshold).nonzero().T
-    slots = selection.slots[columns]
-    if rules.voting:
-        voted, places = torch.unique(slots, return_inverse=True)
-        boxes = vote(moved(slice(None), 0), scores[:, voted])[rows, places]
-        boxes = box_ops.clip(boxes, info.image_size, inclusive)
-    else:
-        boxes = moved(rows, 0 if spec.architecture.class_agnostic else slots)
-    visible = box_ops.sizes(boxes).amin(1) >= MIN_SIZE
-    return Found(boxes, scores[rows, slots], slots).take(visible).suppress(selection, spec)
+    def above(threshold: float, wanted: Tensor) -> Found:
+        rows, columns = (scores[:, wanted] > threshold).nonzero().T
+        slots = wanted[columns]
+        if rules.voting:
+            voted, places = torch.unique(slots, return_inverse=True)
+            boxes = vote(moved(slice(None), 0), scores[:, voted])[rows, places]
+            boxes = box_ops.clip(boxes, info.image_size, inclusive)
+        else:
+            boxes = moved(rows, 0 if spec.architecture.class_agnostic else slots)
+        visible = box_ops.sizes(boxes).amin(1) >= MIN_SIZE
+        return Found(boxes, scores[rows, slots], slots).take(visible)
+
+    found = above(selection.score_threshold, selection.slots)
+    if rules.one_label:  # A rival counts even if the request does not want its class.
+        known = torch.tensor([slot for slot, category in enumerate(spec.classes) if category])
+        found = yield_to(above(EVEN_CHANCE, known), found)
+        found = found.take(found.scores > selection.score_threshold)
+    return found.suppress(selection, spec)
+
+
+def yield_to(rivals: Found, found: Found) -> Found:
+    """Lower each score to the chance that a surer rival for the same object leaves.
+
+    An object has one class. If it is a cup at 0.7, then it is a bowl at 0.3 at most.
+    """
+    if not len(rivals.scores):
+        return found
+    beaten = box_iou(found.boxes, rivals.boxes) > SAME_OBJECT_IOU
+    beaten &= (found.slots[:, None] != rivals.slots) & (found.scores[:, None] < rivals.scores)
+    return found._replace(scores=found.scores.minimum(1 - (beaten * rivals.scores).amax(1)))
 
 
 def vote(boxes: Tensor, scores: Tensor) -> Tensor:

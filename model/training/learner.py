@@ -14,10 +14,8 @@ from frcnn.model.pipeline.proposals import Frames, Proposed, propose
 from frcnn.model.spec import Spec
 from frcnn.model.training.lessons import Lesson
 from frcnn.model.training.losses import head_loss, rpn_loss
+from frcnn.model.training.recipes import recipe_for
 from frcnn.model.training.targets import sample_regions
-
-RPN_LOSS_WEIGHT = 2
-"""The RPN learns from each view once, and the box head twice."""
 
 
 def above_frozen(network: Network, rpn: bool = True, **frozen: Tensor) -> Mapping[str, Tensor]:
@@ -46,8 +44,8 @@ def lesson_loss(network: Network, lesson: Lesson, dtype: torch.dtype) -> tuple[T
     frames = Frames.of([view.info], view.boxes.device)
     trace = chain.run(frames, None, **{name: x.to(dtype) for name, x in lesson.maps.items()})
     loss = head_loss(network.head, trace, sampler.matches, view, spec, lesson.advice)
-    if is_fresh:
-        loss = loss + RPN_LOSS_WEIGHT * rpn_loss(trace.maps, frames, view, spec)
+    if is_fresh:  # The RPN has one of a step's lessons, and the box head has them all.
+        loss = loss + recipe_for(spec).lessons_per_step * rpn_loss(trace.maps, frames, view, spec)
     return loss, sampler.proposals
 
 

@@ -13,7 +13,7 @@ from frcnn.model.data.dataset import Sample
 from frcnn.model.pipeline.chain import Stage
 from frcnn.model.spec import Spec
 from frcnn.model.training.teacher import Advice
-from frcnn.model.training.views import View, random_view
+from frcnn.model.training.views import Unlabelled, View, random_view
 
 PREFETCH = 16
 
@@ -29,7 +29,12 @@ class Lesson(NamedTuple):
 
 
 def lessons(
-    order: Sequence[Sample], done: int, seed: int, spec: Spec, frozen: Stage, device: torch.device
+    order: Sequence[Sample | Unlabelled],
+    done: int,
+    seed: int,
+    spec: Spec,
+    frozen: Stage,
+    device: torch.device,
 ) -> Iterator[Lesson]:
     """Yield a lesson for each step after the first `done`. Resuming changes no step's view."""
 
@@ -41,8 +46,12 @@ def lessons(
             for name, output in outputs.items()
             if name not in Advice._fields
         }
-        advice = Advice.of(outputs, view.info) if "scores" in outputs else None
-        return Lesson(view.to(device), maps, advice)
+        view = view.to(device)
+        if "scores" not in outputs:
+            return Lesson(view, maps, None)
+        advice = Advice.of(outputs, view.info)
+        is_labelled = isinstance(order[step], Sample)
+        return Lesson(advice.steady(view) if is_labelled else advice.label(view), maps, advice)
 
     pending: deque[Future[Lesson]] = deque()
     with ThreadPoolExecutor(1) as thread:

@@ -14,7 +14,7 @@ from frcnn.model.training.recipes import random_network
 
 def lite_spec(classes: Iterable[Category], short_side: int | None = None) -> Spec:
     """`resnet50-lite` for these classes."""
-    side = short_side or 608
+    side = short_side or 640
     return Spec(
         architecture=Architecture(
             backbone="detr",
@@ -23,11 +23,12 @@ def lite_spec(classes: Iterable[Category], short_side: int | None = None) -> Spe
             class_agnostic=True,
             split_scores=True,
             refiner=True,
+            pyramid_attention=True,
         ),
-        resize=Resize(short_side=side, long_side=side * 1024 // 608, method="antialiased"),
+        resize=Resize(short_side=side, long_side=side * 8 // 5, method="antialiased", stretch=True),
         anchors=Anchors(sizes=((28, 52), (80, 124), (180, 256), (360, 512)), offset=0.5),
-        proposals=Proposals(pre_nms=400, post_nms=300),
-        postprocess=Postprocess(voting=True),
+        proposals=Proposals(pre_nms=400, post_nms=200),
+        postprocess=Postprocess(voting=True, one_label=True),
         classes=tuple(classes),
     )
 

@@ -1,13 +1,12 @@
 """The training loop.
 
-A second thread runs a frozen backbone on fresh views, in the precision that it will serve in. That
-takes longer than learning from a view, so in each step the box head also revisits a recent one.
+A second thread runs a frozen backbone on fresh views, in the precision that it will serve in.
 """
 
 import random
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +16,7 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from frcnn.model.cache import replacing
-from frcnn.model.data.dataset import Dataset
+from frcnn.model.data.dataset import Dataset, Sample
 from frcnn.model.detector import Detector
 from frcnn.model.engines.base import Engine
 from frcnn.model.engines.hardware import describe
@@ -33,7 +32,7 @@ from frcnn.model.training.lessons import Lesson, lessons
 from frcnn.model.training.optimizer import Optimizer
 from frcnn.model.training.recipes import recipe_for
 from frcnn.model.training.teacher import Teacher
-from frcnn.model.training.views import schedule
+from frcnn.model.training.views import Unlabelled
 
 RECENT_VIEWS = 300
 VALIDATIONS = 4
@@ -66,9 +65,9 @@ class Trainer:
         if saved:
             self.optimizer.restore(saved["momenta"])
 
-    def fit(self, data: Dataset, validation: Dataset, steps: int, seed: int) -> Model:
-        """Run until `steps` have been taken in all."""
-        order = schedule(data.samples, steps, seed)
+    def fit(self, order: Sequence[Sample | Unlabelled], validation: Dataset, seed: int) -> Model:
+        """Take a step on each item of `order`, but for those that a stopped run has taken."""
+        steps = len(order)
         fresh = lessons(order, self.done, seed, self.start.spec, self.frozen, self.hardware.device)
         recent: deque[Lesson] = deque(maxlen=RECENT_VIEWS)
         losses: deque[float] = deque(maxlen=200)
@@ -78,8 +77,9 @@ class Trainer:
             for step, lesson in enumerate(fresh, self.done + 1):
                 loss, proposals = self._learn(lesson)
                 losses.append(loss)
-                recent.append(lesson._replace(proposals=proposals))
-                self._learn(rng.choice(recent))
+                for _ in range(self.recipe.lessons_per_step - 1):
+                    recent.append(lesson._replace(proposals=proposals))
+                    self._learn(rng.choice(recent))
                 if step % self.recipe.steps_per_update == 0:
                     self.optimizer.update(step / steps)
                     if time.monotonic() - saved_at > CHECKPOINT_SECONDS:
@@ -108,7 +108,7 @@ class Trainer:
         with torch.autocast(self.hardware.device.type, torch.bfloat16, enabled=bf16):
             dtype = torch.bfloat16 if bf16 else torch.float32
             loss, proposals = lesson_loss(self.network, lesson, dtype)
-        views_per_update = 2 * self.recipe.steps_per_update
+        views_per_update = self.recipe.lessons_per_step * self.recipe.steps_per_update
         if loss.requires_grad:  # It does not where a crowd covers every region.
             torch.autograd.backward(loss / views_per_update)
         return loss.item(), proposals

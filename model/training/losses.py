@@ -46,17 +46,19 @@ def rpn_loss(maps: Maps, frames: Frames, view: View, spec: Spec) -> Tensor:
     deltas = torch.cat([rpn.deltas.reshape(-1, 4) for rpn in maps.rpn])
     matches = match_anchors(anchors, view.boxes, *recipe_for(spec).anchor_ious)
     positive = matches >= 0
-    box_loss, iou = _box_loss(
+    chances = view.chances[matches[positive]]
+    box_losses, iou = _box_losses(
         deltas[positive],
         anchors[positive],
         view.boxes[matches[positive]],
         spec.proposals.delta_weights,
     )
-    targets = torch.zeros_like(logits).masked_scatter(positive, iou)
+    # The root favours a doubtful object: the box head can still turn it down.
+    targets = torch.zeros_like(logits).masked_scatter(positive, iou * chances.sqrt())
     counted = positive | ((matches == NEGATIVE) & ~inside_any(anchors, view.crowds))
     entropy = functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")
     focal = (entropy * (logits.sigmoid() - targets).square() * counted).sum()
-    return (focal + 0.5 * box_loss) / max(len(iou), 2 * MIN_POSITIVES)
+    return (focal + 0.5 * (box_losses * chances).sum()) / chances.sum().clamp(min=2 * MIN_POSITIVES)
 
 
 def head_loss(
@@ -77,8 +79,8 @@ def head_loss(
         return loss
 
     # Drawing by score, not by label, shows it the false alarms that it will meet in service.
-    chances = 1 - logits.detach().softmax(1)[:, 0] + MIN_CHANCE
-    rows = chances.multinomial(min(REFINED, len(regions))).sort().values
+    odds = 1 - logits.detach().softmax(1)[:, 0] + MIN_CHANCE
+    rows = odds.multinomial(min(REFINED, len(regions))).sort().values
     refined = head.refiner(
         pool_patches(trace.maps, regions[None, rows]),
         trace.verdicts["hidden"][rows],
@@ -96,19 +98,20 @@ def _region_loss(
     """Cross-entropy over all regions, plus the box loss of the positive ones, which come first."""
     positives, slots = torch.arange(len(matches), device=logits.device), view.slots[matches]
     by_class = torch.unflatten(deltas, 1, (-1, 4))
-    box_loss, iou = _box_loss(
+    box_losses, iou = _box_losses(
         by_class[positives, 0 if spec.architecture.class_agnostic else slots],
         regions[positives],
         view.boxes[matches],
         spec.postprocess.delta_weights,
     )
+    chances = view.chances[matches]
+    fits = ((iou - WORTHLESS_IOU) / (PERFECT_IOU - WORTHLESS_IOU)).clamp(0, 1)
     targets = torch.zeros_like(logits)
-    targets[positives, 1 + slots] = ((iou - WORTHLESS_IOU) / (PERFECT_IOU - WORTHLESS_IOU)).clamp(
-        0, 1
-    )
+    targets[positives, 1 + slots] = fits * chances
     targets[:, 0] = 1 - targets.sum(1)
     entropy = functional.cross_entropy(logits, targets, reduction="sum")
-    return entropy / REGIONS_PER_UNIT + box_loss / max(len(iou), MIN_POSITIVES)
+    box_loss = (box_losses * chances).sum() / chances.sum().clamp(min=MIN_POSITIVES)
+    return entropy / REGIONS_PER_UNIT + box_loss
 
 
 def _distillation(logits: Tensor, regions: Tensor, advice: Advice) -> Tensor:
@@ -124,12 +127,11 @@ def _distillation(logits: Tensor, regions: Tensor, advice: Advice) -> Tensor:
     return functional.kl_div(ours, theirs, reduction="sum", log_target=True)
 
 
-def _box_loss(
+def _box_losses(
     deltas: Tensor, anchors: Tensor, boxes: Tensor, weights: DeltaWeights
 ) -> tuple[Tensor, Tensor]:
-    """The summed GIoU and L1 loss, and the IoU that each moved anchor reaches."""
+    """For each anchor, its GIoU and L1 loss, and the IoU that it reaches when moved."""
     moved = decode(deltas, anchors, weights)
     distance = ((deltas - encode(boxes, anchors, weights)) / deltas.new_tensor(weights)).abs()
-    giou_loss = generalized_box_iou_loss(moved, boxes, reduction="sum")
-    loss = GIOU_WEIGHT * giou_loss + L1_WEIGHT * distance.sum()
-    return loss, box_iou(moved.detach(), boxes).diagonal()
+    losses = GIOU_WEIGHT * generalized_box_iou_loss(moved, boxes) + L1_WEIGHT * distance.sum(1)
+    return losses, box_iou(moved.detach(), boxes).diagonal()

@@ -50,8 +50,8 @@ def _orthogonalised(matrix: Tensor) -> Tensor:
     if len(matrix) > matrix.shape[1]:
         return _orthogonalised(matrix.T).T
     linear, cubic, quintic = POLYNOMIAL
-    x: Tensor = matrix / matrix.norm().clamp(min=1e-7)
+    x: Tensor = matrix.contiguous() / matrix.norm().clamp(min=1e-7)
     for _ in range(ITERATIONS):
         gram = x @ x.T
-        x = linear * x + (cubic * gram + quintic * gram @ gram) @ x
+        x = torch.addmm(x, cubic * gram + quintic * gram @ gram, x, beta=linear)
     return x

@@ -9,6 +9,7 @@ from torch import nn
 from frcnn.model.errors import ModelError
 from frcnn.model.model import Model
 from frcnn.model.networks.hints import Hint, has_hint, weighted_layers
+from frcnn.model.networks.lite.survey import Survey
 from frcnn.model.networks.network import Network
 from frcnn.model.spec import Spec
 
@@ -20,17 +21,33 @@ class Recipe:
     frozen_backbone: bool = True
     anchor_ious: tuple[float, float] = (0.7, 0.3)
     """Above the first an anchor is positive, and below the second negative."""
+    zooms: tuple[float, ...] = (15 / 19, 17 / 19, 1, 1)
+    """The sizes of the views, as shares of the size that the model will serve at."""
+    lessons_per_step: int = 2
+    """One is on a fresh view. In any others, all but the RPN revisit a recent view."""
     steps_per_update: int = 2
+    min_steps: int = 1200
+    """The least that a run takes by default, however small its dataset."""
     calibration_images: int = 16
 
 
+RECIPES = {
+    "detr": Recipe(
+        anchor_ious=(0.55, 0.4),
+        zooms=(0.75, 0.8, 0.9, 1),
+        lessons_per_step=1,
+        steps_per_update=6,
+        min_steps=1800,
+        calibration_images=64,
+    ),
+    "vgg16": Recipe(),
+    "zf": Recipe(frozen_backbone=False),  # It has no published weights to start from.
+}
+
+
 def recipe_for(spec: Spec) -> Recipe:
-    """ZF has no published weights to start from, so all of it is trained."""
-    return {
-        "detr": Recipe(anchor_ious=(0.55, 0.4), steps_per_update=4, calibration_images=64),
-        "vgg16": Recipe(),
-        "zf": Recipe(frozen_backbone=False),
-    }[spec.architecture.backbone]
+    """Look a model's recipe up by its backbone."""
+    return RECIPES[spec.architecture.backbone]
 
 
 @torch.no_grad()
@@ -44,6 +61,9 @@ def random_network(spec: Spec) -> Network:
         nn.init.zeros_(layer.get_parameter("bias"))
         if has_hint(layer, Hint.PREDICTOR) or (refiner and layer is refiner.condition):
             nn.init.normal_(layer.weight, std=0.002)
+    for module in network.modules():
+        if isinstance(module, Survey):
+            module.start_silent()
     network.trunk.rpn.scores.get_parameter("bias")[-spec.anchors.per_cell :] = -4.5
     network.head.scores.bias[0] = 1
     return network
@@ -51,7 +71,8 @@ def random_network(spec: Spec) -> Network:
 
 def continued(earlier: Model, spec: Spec) -> Model:
     """A start with all that `earlier` has learnt. For other classes, their predictors are new."""
-    layers = earlier.spec.architecture.model_copy(update={"refiner": spec.architecture.refiner})
+    added_since = spec.architecture.model_dump(include={"refiner", "pyramid_attention"})
+    layers = earlier.spec.architecture.model_copy(update=added_since)
     if layers != spec.architecture or not earlier.ranges:
         raise ModelError(f"{earlier.name} was not written by `frcnn train` with this --arch")
     network = random_network(spec)

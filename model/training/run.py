@@ -1,7 +1,6 @@
 """One training run, from a dataset to a calibrated model."""
 
 import hashlib
-import logging
 import random
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -13,20 +12,19 @@ from torch import Tensor
 from tqdm import tqdm
 
 from frcnn.model.data.dataset import Dataset
-from frcnn.model.engines.hardware import cores
 from frcnn.model.model import Model
 from frcnn.model.optimize.calibration import calibrate
+from frcnn.model.spec import Spec
 from frcnn.model.training.classic import classic_spec, untrained_classic
-from frcnn.model.training.frozen import frozen_stage
 from frcnn.model.training.lite import lite_spec, untrained_lite
 from frcnn.model.training.loop import Trainer
-from frcnn.model.training.recipes import continued, recipe_for
-from frcnn.model.training.teacher import Teacher, label
-from frcnn.model.training.views import random_view, rarities, schedule
-
-log = logging.getLogger(__name__)
+from frcnn.model.training.recipes import RECIPES, continued, recipe_for
+from frcnn.model.training.teacher import Teacher
+from frcnn.model.training.views import mixed_schedule, random_view, schedule
 
 Arch = Literal["resnet50-lite", "vgg16", "zf"]
+PASSES = 4
+PROPOSALS_PER_OBJECT, MAX_PROPOSALS = 3, 2000
 
 
 @dataclass(frozen=True)
@@ -53,9 +51,20 @@ class Plan:
         return out.with_name(f"{out.name}.{hashlib.sha256(facts.encode()).hexdigest()[:8]}.resume")
 
 
-def default_steps(dataset: Dataset) -> int:
-    """Four passes over the data, within limits."""
-    return min(max(4 * len(dataset.samples), 1200), 100_000)
+def default_steps(dataset: Dataset, arch: Arch) -> int:
+    """A few passes over the data, within limits."""
+    recipe = RECIPES["detr" if arch == "resnet50-lite" else arch]
+    return min(max(PASSES * len(dataset.samples), recipe.min_steps), 100_000)
+
+
+def with_room_for(data: Dataset, spec: Spec) -> Spec:
+    """Raise the number of proposals, if the most crowded image needs more."""
+    most_objects = max(len(sample.boxes) for sample in data.samples)
+    needed = min(PROPOSALS_PER_OBJECT * most_objects, MAX_PROPOSALS)
+    if needed <= spec.proposals.post_nms:
+        return spec
+    counts = {"post_nms": needed, "pre_nms": max(spec.proposals.pre_nms, 2 * needed)}
+    return spec.model_copy(update={"proposals": spec.proposals.model_copy(update=counts)})
 
 
 def train(
@@ -76,19 +85,15 @@ def train(
     else:
         spec = classic_spec(plan.arch, data.categories, plan.short_side)
         untrained = untrained_classic
+    spec = with_room_for(data, spec)
     samples = schedule(data.samples, min(recipe_for(spec).calibration_images, plan.steps), seed=1)
     if plan.start:
         start = continued(plan.start, spec)
     else:
         rng, shown = random.Random(0), tqdm(samples, "Preparing", unit="image")
         start = untrained(spec, published, (random_view(x, spec, rng)[0] for x in shown))
-    if plan.unlabelled:
-        stage = frozen_stage(start, teacher, device, cores())
-        more = [label(x, stage, spec) for x in tqdm(plan.unlabelled, "Labelling", unit="image")]
-        rare = [s for s, r in zip(more, rarities(more, among=data.samples), strict=True) if r > 1]
-        log.info("%d model-labelled photographs show a rare class, and are used", len(rare))
-        data = replace(data, samples=data.samples + rare)
-    model = Trainer(start, teacher, device, checkpoint).fit(data, held_out, plan.steps, plan.seed)
+    order = mixed_schedule(data.samples, plan.unlabelled, plan.steps, plan.seed)
+    model = Trainer(start, teacher, device, checkpoint).fit(order, held_out, plan.seed)
     stored = {name: tensor.half() for name, tensor in model.tensors.items()}
     images = (sample.path for sample in tqdm(samples, "Calibrating", unit="image"))
     calibrated = calibrate(replace(model, tensors={**stored, **published}), images)

@@ -4,23 +4,25 @@ It reads the same encoder map as its pupil, so its advice on a view costs almost
 """
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torchvision.ops import box_convert
+from torchvision.ops import box_convert, box_iou, nms
 
-from frcnn.model.data.dataset import Sample
-from frcnn.model.imaging.transform import ImInfo, plan_resize, to_input
-from frcnn.model.networks.lite.detr import WIDTH, Attention, EncoderLayer, sine_positions
-from frcnn.model.pipeline.chain import Stage
-from frcnn.model.spec import Spec
+from frcnn.model.imaging.transform import ImInfo
+from frcnn.model.networks.lite.transformer import WIDTH, Attention, EncoderLayer, sine_positions
+from frcnn.model.ops.boxes import clip, sizes
+from frcnn.model.training.views import MIN_SIDE, View
 
 QUERIES = 100
-LABELLING_SIDE = 480
-SURE, UNSURE = 0.75, 0.35
-"""A box scored between the two counts neither for nor against the pupil."""
+OVERCONFIDENCE = 10
+"""DETR was trained with "no object" at a tenth of the weight, which multiplies its odds by this."""
+MIN_CHANCE = 0.12
+SAME_OBJECT_IOU = 0.7
+LARGE_SIDE = 96
+"""The teacher places a box of this many input pixels, or more, better than its pupil does."""
 
 
 class Advice(NamedTuple):
@@ -39,6 +41,25 @@ class Advice(NamedTuple):
         logits, scores, shares = (outputs[name][0].float().clone() for name in Advice._fields)
         frame = shares.new_tensor(info.padded_size[::-1] * 2)
         return Advice(logits, scores, box_convert(shares, "cxcywh", "xyxy") * frame)
+
+    def label(self, view: View) -> View:
+        """Give an unlabelled view the teacher's boxes, each with its chance of being right."""
+        chances = self.scores / (self.scores + OVERCONFIDENCE * (1 - self.scores))
+        boxes = clip(self.boxes, view.info.input_size)
+        rows = nms(boxes, chances, SAME_OBJECT_IOU)
+        rows = rows[(chances[rows] > MIN_CHANCE) & (sizes(boxes[rows]).amin(1) >= MIN_SIDE)]
+        slots = self.logits[rows].argmax(1)
+        return replace(view, boxes=boxes[rows], slots=slots, chances=chances[rows])
+
+    def steady(self, view: View) -> View:
+        """Move each large true box half-way to the teacher's box for the same object.
+
+        The teacher's follows from the map that the pupil reads, so it is the less noisy target.
+        """
+        iou = box_iou(view.boxes, self.boxes)
+        fit, query = ((iou > SAME_OBJECT_IOU) * iou * self.scores).max(1)
+        moved = (fit > 0) & (sizes(view.boxes).prod(1) > LARGE_SIDE**2)
+        return replace(view, boxes=view.boxes.lerp(self.boxes[query], 0.5 * moved[:, None]))
 
 
 class Teacher(nn.Module):
@@ -69,13 +90,3 @@ class Teacher(nn.Module):
         scores = logits.softmax(2).index_select(2, self.columns).amax(2)
         known = logits.index_select(2, self.columns)
         return {"logits": known, "scores": scores, "boxes": self.boxes(tokens)}
-
-
-def label(path: Path, stage: Stage, spec: Spec) -> Sample:
-    """Make a model-labelled sample. The outputs of `stage` include a `Teacher`'s."""
-    image = Sample.of(path, []).load()
-    info = plan_resize(image.height, image.width, spec.resize.at(LABELLING_SIDE))
-    outputs = stage(pixels=to_input(image, info, spec))
-    logits, scores, boxes = (x.cpu() for x in Advice.of(outputs, info))
-    kept = scores > UNSURE
-    return Sample(path, info.to_image(boxes[kept]), logits[kept].argmax(1), scores[kept] < SURE)

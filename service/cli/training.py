@@ -55,8 +55,9 @@ def train(
     Args:
         out: The .safetensors file to write.
         arch: vgg16 and zf are the networks of the Faster R-CNN paper.
-        steps: Photographs to draw. Default: four passes over the data, and at least 1,200.
-        short_side: The side that images are resized to. Default: 608, or 600 for vgg16 and zf.
+        steps: Views to learn from. Default: four passes over the data, and at least 1,800, or
+            1,200 for vgg16 and zf.
+        short_side: The side that images are resized to. Default: 640, or 600 for vgg16 and zf.
         validation: What is scored along the way: a dataset, or a share of the data to hold out.
             Default: the validation split if there is one, and otherwise 0.05.
         unlabelled: More photographs, for COCO's classes only. DETR labels them, and teaches.
@@ -72,7 +73,7 @@ def train(
     more = find_images(unlabelled) if unlabelled else []
     if unlabelled and not (more and arch == "resnet50-lite"):
         raise FrcnnError("--unlabelled needs a folder of images, and --arch resnet50-lite")
-    steps = steps or run.default_steps(dataset)
+    steps = steps or run.default_steps(dataset, arch)
     earlier = load_model(start) if start else None
     plan = run.Plan(dataset, arch, steps, held_out, short_side, more, earlier, seed)
     published = detr_trunk() if arch == "resnet50-lite" else {}

@@ -1,69 +1,20 @@
 """The backbone of `resnet50-lite`: DETR's ResNet-50 and encoder, frozen, then made narrower."""
 
-import math
-
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from frcnn.model.networks.backbones.base import Backbone
 from frcnn.model.networks.backbones.resnet import ResNet
 from frcnn.model.networks.hints import Hint, hinted
 from frcnn.model.networks.layers import conv
 from frcnn.model.networks.lite.mixing_pyramid import MixingPyramid
+from frcnn.model.networks.lite.transformer import WIDTH, EncoderLayer, sine_positions
 from frcnn.model.spec import Architecture, ResNetShape
 
 PUBLISHED = "trunk.backbone.detr"
 """Where in a `Network` the published weights go."""
-WIDTH = 256
-HEADS = 8
-
-
-def sine_positions(feature: Tensor) -> Tensor:
-    """DETR's (1, H × W, 256) position code for a (B, C, H, W) map: rows, then columns."""
-    ones = torch.ones_like(feature[:1, 0])
-    counts = [ones.cumsum(1), ones.cumsum(2)]
-    angles = torch.stack([2 * math.pi * count / count[:, -1:, -1:] for count in counts], 3)
-    steps = torch.arange(WIDTH // 4, device=feature.device) / (WIDTH // 4)
-    phases = angles[..., None] / torch.pow(10_000, steps)
-    return torch.stack([phases.sin(), phases.cos()], 5).reshape(1, -1, WIDTH)
-
 
 torch.fx.wrap("sine_positions")
-
-
-class Attention(nn.Module):
-    """Adds to each of the (B, T, 256) `tokens` what its query finds, and normalises."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        # These cost little, and would lose much in int8.
-        projections = (hinted(nn.Linear(WIDTH, WIDTH), Hint.FLOAT) for _ in range(4))
-        self.query, self.key, self.value, self.output = projections
-        self.attention_norm = nn.LayerNorm(WIDTH)
-
-    def forward(self, tokens: Tensor, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        query, key, value = (
-            x.reshape(x.shape[0], -1, HEADS, WIDTH // HEADS).transpose(1, 2)
-            for x in (self.query(queries), self.key(keys), self.value(values))
-        )
-        found = functional.scaled_dot_product_attention(query, key, value)
-        result: Tensor = self.attention_norm(tokens + self.output(found.transpose(1, 2).flatten(2)))
-        return result
-
-
-class EncoderLayer(Attention):
-    """Attention, then a two-layer perceptron."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.expand, self.contract = nn.Linear(WIDTH, 2048), nn.Linear(2048, WIDTH)
-        self.final_norm = nn.LayerNorm(WIDTH)
-
-    def forward(self, tokens: Tensor, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        tokens = super().forward(tokens, queries, keys, values)
-        encoded: Tensor = self.final_norm(tokens + self.contract(self.expand(tokens).relu()))
-        return encoded
 
 
 class Detr(nn.Module):
@@ -106,7 +57,7 @@ class WhitenedDetr(Backbone):
         hinted(self.whiten[3], Hint.FLOAT)  # It reads the encoder's residual stream.
 
     def make_pyramid(self, shape: Architecture) -> MixingPyramid:
-        return MixingPyramid(self.channels, shape.channels)
+        return MixingPyramid(self.channels, shape.channels, shape.pyramid_attention)
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
         return self.whitened(self.detr(pixels))
