@@ -155,6 +155,9 @@ class Proposals(Frozen):
 
     pre_nms: PositiveInt = Field(1000, description="For each map.")
     post_nms: int = Field(1000, ge=1, le=10_000)
+    second_look: NonNegativeInt = Field(
+        0, description="How many of the likeliest regions the box head sees again, once moved."
+    )
     iou_threshold: Fraction = 0.7
     min_score: Fraction = 0.0
     min_image_size: NonNegativeFloat = Field(
@@ -224,6 +227,8 @@ class Spec(Frozen):
             raise ValueError("architecture.body goes with the torchvision backbone, and no other")
         if self.postprocess.voting and not self.architecture.class_agnostic:
             raise ValueError("postprocess.voting needs a class-agnostic box regression")
+        if self.proposals.second_look and not self.architecture.class_agnostic:
+            raise ValueError("proposals.second_look needs a class-agnostic box regression")
         for part in ("refiner", "pyramid_attention"):
             if getattr(self.architecture, part) and self.architecture.backbone != "detr":
                 raise ValueError(f"architecture.{part} needs the detr backbone")

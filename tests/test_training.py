@@ -166,7 +166,7 @@ def test_anchors_are_matched_by_torchvisions_iou(seed):
     assert match_anchors(anchors, boxes, 0.55, 0.4).equal(expected)
 
 
-@pytest.mark.parametrize(("objects", "proposals"), [(20, 200), (150, 450), (5000, 2000)])
+@pytest.mark.parametrize(("objects", "proposals"), [(20, 150), (150, 300), (5000, 2000)])
 def test_crowded_data_gets_more_proposals(objects, proposals):
     classes = [Category(id=1, name="cell")]
     data = Dataset([Sample.of(CAT, [Annotation((0, 0, 9, 9), 0)] * objects)], classes)

@@ -64,10 +64,11 @@ def difference(regions: Regions, pattern: Pattern, exact: Chain) -> str | None:
         return "its proposals differ from fp32's"
     if not len(regions.boxes):
         return None
-    verdicts = _on_boxes(exact, pattern, regions.boxes[:LEADERS]).verdicts
+    # The likeliest regions have had any second look, as all of these few now have.
+    rows = regions.logits.softmax(1)[:, 0].argsort()[:LEADERS]
+    verdicts = _on_boxes(exact, pattern, regions.boxes[rows]).verdicts
     error = _worst_error(
-        [regions.logits[:LEADERS], regions.deltas[:LEADERS]],
-        [verdicts["logits"], verdicts["deltas"]],
+        [regions.logits[rows], regions.deltas[rows]], [verdicts["logits"], verdicts["deltas"]]
     )
     return None if error < MAX_DRIFT else f"its scores are {error:.0%} off fp32's"
 

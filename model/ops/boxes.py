@@ -37,6 +37,12 @@ def decode(
     return torch.cat([centre - half, centre + half], -1)
 
 
+def compose(first: Tensor, second: Tensor, weights: DeltaWeights) -> Tensor:
+    """The (…, 4) offsets that move a box as `first` and then `second` do."""
+    growth = (first / constant(weights, first.device))[..., 2:].clamp(max=MAX_LOG_GROWTH).exp()
+    return first + torch.cat([second[..., :2] * growth, second[..., 2:]], -1)
+
+
 def clip(boxes: Tensor, size: tuple[int, int] | Tensor, inclusive: bool = False) -> Tensor:
     """Cut (…, 4) boxes at the edges of a (height, width) frame, or of (…, 2) such frames."""
     corner = torch.as_tensor(size, device=boxes.device).flip(-1) - int(inclusive)

@@ -71,7 +71,9 @@ def _run(
     hooks = [reader.register_forward_pre_hook(keep) for link in links for reader in link.readers]
     spec = network.spec
     info = plan_resize(image.height, image.width, spec.resize)
-    chain = Chain(spec, network.trunk.strides, network.trunk, network.head, best_proposals)
+    chain = Chain(
+        spec, network.trunk.strides, network.trunk, network.head, best_proposals, one_look=True
+    )
     trace = chain.run(Frames.of([info]), pixels=to_input(image, info, spec))
     for hook in hooks:
         hook.remove()

@@ -14,11 +14,12 @@ USUAL_IMAGE = (1200, 1600)
 def count_operations(spec: Spec) -> int:
     """Count those of the two dense stages, for an image of the usual shape. Nothing is computed."""
     info = plan_resize(*USUAL_IMAGE, spec.resize)
+    count = spec.proposals.post_nms + min(spec.proposals.second_look, spec.proposals.post_nms)
     with torch.device("meta"):
         network = Network(spec).eval().requires_grad_(False)
         pixels = torch.empty(1, 3, *info.padded_size)
         regions = {
-            name: torch.empty(spec.proposals.post_nms, *shape[1:])
+            name: torch.empty(count, *shape[1:])
             for name, shape in network.head.input_shapes.items()
         }
     with FlopCounterMode(display=False) as counter:

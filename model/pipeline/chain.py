@@ -14,6 +14,7 @@ from torch import Tensor
 from frcnn.model.networks.maps import Maps, Strides
 from frcnn.model.pipeline.pooling import pool_regions
 from frcnn.model.pipeline.proposals import Frames, Proposed, propose
+from frcnn.model.pipeline.second_look import look_again
 from frcnn.model.spec import Spec
 from frcnn.model.stopwatch import Stopwatch
 
@@ -77,6 +78,8 @@ class Chain:
     head: Stage
     propose: Callable[[Maps, Frames, Spec], Proposed] = propose
     pool: Callable[[Maps, Tensor, Spec], Mapping[str, Tensor]] = pool_regions
+    one_look: bool = False
+    """Leaves out any second look, as those who take gradients need."""
 
     def run(self, frames: Frames, timed: Stopwatch | None = None, **inputs: Tensor) -> Trace:
         """Run the steps on the trunk's `inputs`, which are usually (B, 3, M, N) `pixels`."""
@@ -88,7 +91,14 @@ class Chain:
         if not proposed.boxes.numel():
             nothing = proposed.boxes.flatten(0, 1)
             return Trace(maps, proposed, {"logits": nothing, "deltas": nothing})
-        with timed("pooling"):
-            pooled = self.pool(maps, proposed.boxes, self.spec)
-        with timed("head"):
-            return Trace(maps, proposed, self.head(**pooled))
+
+        def judge(boxes: Tensor) -> Mapping[str, Tensor]:
+            with timed("pooling"):
+                pooled = self.pool(maps, boxes, self.spec)
+            with timed("head"):
+                return self.head(**pooled)
+
+        verdicts = judge(proposed.boxes)
+        if self.spec.proposals.second_look and not self.one_look:
+            verdicts = look_again(verdicts, proposed, self.spec, judge)
+        return Trace(maps, proposed, verdicts)

@@ -20,6 +20,8 @@ VOTE_SHARPNESS = 4
 """A vote counts by this power of its score, so that the surest few boxes decide."""
 EVEN_CHANCE = 0.5
 SAME_OBJECT_IOU = 0.75
+BEYOND_DOUBT = 0.8
+"""Two classes that both score this are two objects, such as a person and the chair they fill."""
 
 
 class Selection(NamedTuple):
@@ -97,6 +99,7 @@ def yield_to(rivals: Found, found: Found) -> Found:
         return found
     beaten = box_iou(found.boxes, rivals.boxes) > SAME_OBJECT_IOU
     beaten &= (found.slots[:, None] != rivals.slots) & (found.scores[:, None] < rivals.scores)
+    beaten &= found.scores[:, None] < BEYOND_DOUBT
     return found._replace(scores=found.scores.minimum(1 - (beaten * rivals.scores).amax(1)))
 
 

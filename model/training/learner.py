@@ -17,6 +17,9 @@ from frcnn.model.training.losses import head_loss, rpn_loss
 from frcnn.model.training.recipes import recipe_for
 from frcnn.model.training.targets import sample_regions
 
+MIN_PROPOSALS = 200
+"""The regions to learn from are drawn from at least this many, however few the model serves."""
+
 
 def above_frozen(network: Network, rpn: bool = True, **frozen: Tensor) -> Mapping[str, Tensor]:
     """Run the rest of the trunk on a frozen stage's outputs. Gives float32."""
@@ -40,6 +43,7 @@ def lesson_loss(network: Network, lesson: Lesson, dtype: torch.dtype) -> tuple[T
         propose=sampler,
         pool=pool_features,
         head=network.head.first_guess,
+        one_look=True,
     )
     frames = Frames.of([view.info], view.boxes.device)
     trace = chain.run(frames, None, **{name: x.to(dtype) for name, x in lesson.maps.items()})
@@ -63,6 +67,10 @@ class _Sampler:
     @torch.no_grad()
     def __call__(self, maps: Maps, frames: Frames, spec: Spec) -> Proposed:
         known, view = self._lesson.proposals, self._lesson.view
-        self.proposals = propose(maps, frames, spec).boxes[0] if known is None else known
+        if known is None:
+            count = max(spec.proposals.post_nms, MIN_PROPOSALS)
+            rules = spec.proposals.model_copy(update={"post_nms": count})
+            (known,) = propose(maps, frames, spec.model_copy(update={"proposals": rules})).boxes
+        self.proposals = known
         regions, self.matches = sample_regions(self.proposals, view.boxes, view.crowds)
         return Proposed(regions[None], regions.new_ones(1, len(regions)))

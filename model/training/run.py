@@ -24,7 +24,7 @@ from frcnn.model.training.views import mixed_schedule, random_view, schedule
 
 Arch = Literal["resnet50-lite", "vgg16", "zf"]
 PASSES = 4
-PROPOSALS_PER_OBJECT, MAX_PROPOSALS = 3, 2000
+PROPOSALS_PER_OBJECT, MAX_PROPOSALS = 2, 2000
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Plan:
         weights = [self.start.digest()] if self.start else []
         share = 0.0 if isinstance(self.validation, Dataset) else self.validation
         settings = replace(self, dataset=replace(self.dataset, samples=[]), validation=share)
-        facts = repr((truth, settings, *weights))
+        facts = repr((truth, settings, RECIPES, *weights))
         return out.with_name(f"{out.name}.{hashlib.sha256(facts.encode()).hexdigest()[:8]}.resume")
 
 

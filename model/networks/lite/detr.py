@@ -14,8 +14,6 @@ from frcnn.model.spec import Architecture, ResNetShape
 PUBLISHED = "trunk.backbone.detr"
 """Where in a `Network` the published weights go."""
 
-torch.fx.wrap("sine_positions")
-
 
 class Detr(nn.Module):
     """The published part. Gives C3, C4, C5 and the encoder's map."""

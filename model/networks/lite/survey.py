@@ -47,7 +47,3 @@ def cell_places(feature: Tensor) -> Tensor:
     centred = (counts - counts[:, -1:, -1:] / 2) / CELLS_PER_UNIT  # 16 bits hold these better.
     one_head = functional.pad(centred.reshape(1, -1, 2), (0, WIDTH // HEADS - 2))
     return one_head.repeat(1, 1, HEADS)
-
-
-torch.fx.wrap("cell_places")
-torch.fx.wrap("sine_positions")
