@@ -24,7 +24,7 @@ from frcnn.model.training.classic import classic_spec
 from frcnn.model.training.frozen import frozen_stage
 from frcnn.model.training.lessons import lessons
 from frcnn.model.training.recipes import continued
-from frcnn.model.training.run import Plan, with_room_for
+from frcnn.model.training.run import Plan, train, with_room_for
 from frcnn.model.training.targets import match_anchors
 from frcnn.model.training.teacher import Advice
 from frcnn.model.training.views import View, mixed_schedule, random_view
@@ -181,6 +181,13 @@ def test_unlabelled_photographs_take_half_of_the_steps_alone_or_in_fours(squares
     assert {len(shown) for shown in unlabelled} == {1, 4}
     assert {path for shown in unlabelled for path in shown} == set(photos)
     assert all(isinstance(shown, Sample) for shown in mixed_schedule(samples, [], 50, seed=0))
+
+
+def test_a_damaged_unlabelled_photograph_is_named_before_training_starts(squares, tmp_path):
+    (damaged := tmp_path / "cut.jpg").write_bytes(CAT.read_bytes()[:2000])
+    plan = Plan(read_dataset(squares), "resnet50-lite", 8, 0, None, [CAT, damaged], None, 0)
+    with pytest.raises(frcnn.ImageError, match=r"cut\.jpg"):
+        train(plan, {}, None, CPU, tmp_path / "unused.resume")
 
 
 def test_the_teacher_moves_only_large_boxes_that_it_agrees_with():

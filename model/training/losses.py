@@ -79,8 +79,8 @@ def head_loss(
         return loss
 
     # Drawing by score, not by label, shows it the false alarms that it will meet in service.
-    odds = 1 - logits.detach().softmax(1)[:, 0] + MIN_CHANCE
-    rows = odds.multinomial(min(REFINED, len(regions))).sort().values
+    weights = 1 - logits.detach().softmax(1)[:, 0] + MIN_CHANCE
+    rows = weights.multinomial(min(REFINED, len(regions))).sort().values
     refined = head.refiner(
         pool_patches(trace.maps, regions[None, rows]),
         trace.verdicts["hidden"][rows],

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from frcnn.model.data.dataset import Dataset
+from frcnn.model.data.dataset import Dataset, Sample
 from frcnn.model.model import Model
 from frcnn.model.optimize.calibration import calibrate
 from frcnn.model.spec import Spec
@@ -75,6 +75,8 @@ def train(
     checkpoint: Path,
 ) -> Model:
     """Train over the `published` weights of the architecture's backbone."""
+    for path in tqdm(plan.unlabelled, "Checking", unit="image", disable=not plan.unlabelled):
+        Sample.of(path, []).load()  # A damaged file fails now, rather than hours into the run.
     torch.manual_seed(plan.seed)
     if isinstance(plan.validation, Dataset):
         data, held_out = plan.dataset, plan.validation
