@@ -78,10 +78,11 @@ def test_the_plain_chain_pools_half_precision_maps_with_torchvisions_kernels():
 
 def test_each_image_of_a_batch_gets_the_plain_chains_regions():
     network = load_network(load_model("resnet50-lite", Overrides(short_side=192)))
+    padding = network.spec.resize.model_copy(update={"stretch": False})  # So the frames differ.
     inputs, infos = [], []
     for photo, width in ((CAT, 250), (COFFEE, 230)):
         with Image.open(photo) as image:
-            infos.append(plan_resize(192, width, network.spec.resize))
+            infos.append(plan_resize(192, width, padding))
             inputs.append(to_input(image.resize((width, 192)), infos[-1], network.spec))
     run = fixed_pass(torch_chain(network))
     outputs = run(pixels=torch.cat(inputs), im_info=Frames.of(infos).im_info)

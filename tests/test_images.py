@@ -38,7 +38,8 @@ def test_orientation_is_applied_exactly_once(detector, form, orientation):
     data = stored_with_orientation(PHOTO, orientation, form)
     assert read_picture(data).size == (400, 600)
     assert difference(data, PHOTO) < 3
-    assert_same_objects(detector.detect(data), detector.detect(COFFEE))
+    upright = np.array(ImageOps.exif_transpose(Image.open(io.BytesIO(data))))
+    assert detector.detect(data) == detector.detect(upright, channels="rgb")
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from tests.references.record_format import OPTIONS, SETTINGS
 from tests.support import FORMATS, PHOTOS, assert_same_detections, rows_of
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION))
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_a_released_file_gives_its_old_boxes_in_fp32(version, released):
     answers = json.loads((FORMATS / f"version-{version}.json").read_text())
     detector = frcnn.load(released(version), **SETTINGS)
@@ -21,7 +21,7 @@ def test_a_released_file_gives_its_old_boxes_in_fp32(version, released):
         assert_same_detections(rows, answers[photo.name], at_least=5)
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION))
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_a_released_files_ranges_still_name_its_layers(version, released):
     model = load_model(released(version))
     layers = {name.removesuffix(":output") for name in model.ranges}

@@ -166,7 +166,7 @@ def test_anchors_are_matched_by_torchvisions_iou(seed):
     assert match_anchors(anchors, boxes, 0.55, 0.4).equal(expected)
 
 
-@pytest.mark.parametrize(("objects", "proposals"), [(20, 150), (150, 300), (5000, 2000)])
+@pytest.mark.parametrize(("objects", "proposals"), [(20, 128), (150, 300), (5000, 2000)])
 def test_crowded_data_gets_more_proposals(objects, proposals):
     classes = [Category(id=1, name="cell")]
     data = Dataset([Sample.of(CAT, [Annotation((0, 0, 9, 9), 0)] * objects)], classes)
@@ -186,7 +186,7 @@ def test_unlabelled_photographs_take_half_of_the_steps_alone_or_in_fours(squares
 def test_a_damaged_unlabelled_photograph_is_named_before_training_starts(squares, tmp_path):
     (damaged := tmp_path / "cut.jpg").write_bytes(CAT.read_bytes()[:2000])
     plan = Plan(read_dataset(squares), "resnet50-lite", 8, 0, None, [CAT, damaged], None, 0)
-    with pytest.raises(frcnn.ImageError, match=r"cut\.jpg"):
+    with pytest.raises(DataError, match=r"cut\.jpg"):
         train(plan, {}, None, CPU, tmp_path / "unused.resume")
 
 

@@ -75,7 +75,9 @@ def to_input(image: Image.Image, info: ImInfo, spec: Spec, device: torch.device 
         pixels = pixels.flip(0)
     m, n = info.input_size
     mean, std = (constant(x, device)[:, None, None] for x in (spec.pixels.mean, spec.pixels.std))
-    canvas = torch.zeros(3, *info.padded_size, device=device)
+    canvas = torch.empty(3, *info.padded_size, device=device)
+    canvas[:, m:].zero_()
+    canvas[:, :, n:].zero_()
     canvas[:, :m, :n].copy_(pixels).sub_(mean).div_(std)
     return canvas[None]
 

@@ -14,7 +14,7 @@ class Hint(Flag):
 
     NONE = 0
     FLOAT = auto()
-    """It loses too much in int8, so it stays in floats."""
+    """It stays in floats, because int8 would cost it accuracy or time."""
     INTEGER_OUTPUT = auto()
     """Its output is quantised too, so that the sum which follows can run in integers."""
     SHARED_INPUT = auto()

@@ -19,6 +19,8 @@ CONTEXT_POOLING = Pooling(size=1, samples=3)
 PATCH_POOLING = Pooling(size=GRID, samples=1)
 CANONICAL_LOG_STRIDE = 4
 """A box of the spec's `canonical_side` reads the map at stride 16."""
+SMALL_PYRAMID_BYTES = 4_000_000
+"""Up to this size, joining the maps for one gather takes less time than a gather from each."""
 
 Pooler = Callable[[Sequence[FeatureMap], Tensor, Pooling], Tensor]
 """Pools (B × R, S, S, C) for (B, R, 4) boxes in input pixels, each from the map that suits it."""
@@ -27,10 +29,13 @@ Pooler = Callable[[Sequence[FeatureMap], Tensor, Pooling], Tensor]
 def pool_level_by_level(
     maps: Sequence[FeatureMap], input_boxes: Tensor, pooling: Pooling
 ) -> Tensor:
-    """The `Pooler` for a batch of one image. It sorts the regions by level, and copies no map."""
+    """The `Pooler` for a batch of one image. It goes by level, so it copies no large map."""
     (boxes,) = input_boxes
     if len(maps) == 1:
         return _pool_one_map(maps[0].values, boxes / maps[0].stride, pooling)
+    is_small = sum(values.nbytes for values, _ in maps) <= SMALL_PYRAMID_BYTES
+    if is_small and _is_one_gather(pooling):
+        return pool_fixed(maps, input_boxes, pooling)
     levels = pyramid_levels(boxes, maps, pooling)
     finest = maps[0].values
     allocate = finest.new_zeros if _skips_a_stride(maps) else finest.new_empty
@@ -53,6 +58,11 @@ def pool_fixed(maps: Sequence[FeatureMap], input_boxes: Tensor, pooling: Pooling
     return pooled * (levels < len(maps)).view(-1, 1, 1, 1)
 
 
+def _is_one_gather(pooling: Pooling) -> bool:
+    """Whether every bin reads the same number of cells, whatever its size."""
+    return pooling.method == "align" and pooling.samples > 0
+
+
 def _skips_a_stride(maps: Sequence[FeatureMap]) -> bool:
     """Then large regions get a level that has no map, and torchvision trains on zeros for them."""
     return maps[-1].stride >= maps[0].stride * int(2 ** len(maps))
@@ -63,7 +73,7 @@ def _pool_at_levels(
 ) -> Tensor:
     strides = constant(tuple(stride for _, stride in maps), input_boxes.device)
     cell_boxes = input_boxes / strides[levels][..., None]
-    if pooling.method == "align" and pooling.samples:
+    if _is_one_gather(pooling):
         return roi_align_levels([values for values, _ in maps], cell_boxes, levels, pooling)
 
     # Here the cells that a bin reads depend on its size, which needs torchvision's kernels. They

@@ -82,12 +82,14 @@ def select_detections(regions: Regions, info: ImInfo, spec: Spec, selection: Sel
         visible = box_ops.sizes(boxes).amin(1) >= MIN_SIZE
         return Found(boxes, scores[rows, slots], slots).take(visible)
 
-    found = above(selection.score_threshold, selection.slots)
-    if rules.one_label:  # A rival counts even if the request does not want its class.
-        known = torch.tensor([slot for slot, category in enumerate(spec.classes) if category])
-        found = yield_to(above(EVEN_CHANCE, known), found)
-        found = found.take(found.scores > selection.score_threshold)
-    return found.suppress(selection, spec)
+    if not rules.one_label:
+        return above(selection.score_threshold, selection.slots).suppress(selection, spec)
+    # A rival counts even if the request does not want its class.
+    known = torch.tensor([slot for slot, category in enumerate(spec.classes) if category])
+    found = above(min(selection.score_threshold, EVEN_CHANCE), known)
+    found = yield_to(found.take(found.scores > EVEN_CHANCE), found)
+    wanted = (found.scores > selection.score_threshold) & torch.isin(found.slots, selection.slots)
+    return found.take(wanted).suppress(selection, spec)
 
 
 def yield_to(rivals: Found, found: Found) -> Found:

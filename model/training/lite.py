@@ -27,8 +27,8 @@ def lite_spec(classes: Iterable[Category], short_side: int | None = None) -> Spe
         ),
         resize=Resize(short_side=side, long_side=side * 8 // 5, method="antialiased", stretch=True),
         anchors=Anchors(sizes=((28, 52), (80, 124), (180, 256), (360, 512)), offset=0.5),
-        proposals=Proposals(pre_nms=400, post_nms=150, second_look=64),
-        postprocess=Postprocess(voting=True, one_label=True),
+        proposals=Proposals(pre_nms=400, post_nms=128, second_look=64),
+        postprocess=Postprocess(iou_threshold=0.4, voting=True, one_label=True),
         classes=tuple(classes),
     )
 

@@ -30,7 +30,7 @@ def test_accuracy_through_http_as_pycocotools_scores_it(shared, client):
     judge.evaluate()
     judge.accumulate()
     judge.summarize()
-    assert 100 * judge.stats[0] >= 34
+    assert 100 * judge.stats[0] >= 39
     assert score(found, dataset).map == pytest.approx(100 * judge.stats[0], abs=0.01)
 
 

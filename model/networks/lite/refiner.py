@@ -32,7 +32,8 @@ class Refiner(nn.Module):
 
     def __init__(self, channels: int, hidden: int):
         super().__init__()
-        self.project = conv(channels, WIDTH, 1)
+        # Quantising the whole patch would take longer than this layer does in floats.
+        self.project = hinted(conv(channels, WIDTH, 1), Hint.FLOAT)
         self.places = nn.Parameter(0.1 * torch.randn(GRID, GRID, WIDTH))
         self.condition = hinted(nn.Linear(hidden, 2 * WIDTH), Hint.FLOAT)
         self.convs = nn.ModuleList(conv(WIDTH, WIDTH, 3) for _ in range(4))
@@ -46,7 +47,8 @@ class Refiner(nn.Module):
         """Improve the `logits` and `deltas`, given the box head's and its last `hidden` layer."""
         gain, shift = self.condition(hidden)[:, :, None, None].chunk(2, 1)
         x = self.project(patch.permute(0, 3, 1, 2))
-        x = (x * (1 + gain) + shift + self.places.permute(2, 0, 1).to(x.dtype)).relu()
+        # Written as x * (1 + gain), this makes OpenVINO pick a layout that is many times slower.
+        x = (x + x * gain + shift + self.places.permute(2, 0, 1).to(x.dtype)).relu()
         for layer in self.convs:
             x = x + layer(x).relu()
         summary = self.summary(functional.avg_pool2d(x, GRID // 3).flatten(1)).relu()

@@ -14,12 +14,19 @@ HEADS = 8
 
 def sine_positions(feature: Tensor) -> Tensor:
     """DETR's (1, H × W, 256) position code for a (B, C, H, W) map: rows, then columns."""
-    ones = torch.ones_like(feature[:1, 0])
-    counts = [ones.cumsum(1), ones.cumsum(2)]
-    angles = torch.stack([2 * math.pi * count / count[:, -1:, -1:] for count in counts], 3)
-    steps = torch.arange(WIDTH // 4, device=feature.device) / (WIDTH // 4)
-    phases = angles[..., None] / torch.pow(10_000, steps)
-    return torch.stack([phases.sin(), phases.cos()], 5).reshape(1, -1, WIDTH)
+    ones, half = torch.ones_like(feature[0, 0]), WIDTH // 2
+    rows = functional.pad(_axis_code(ones[:, 0]), (0, half))
+    columns = functional.pad(_axis_code(ones[0]), (half, 0))
+    return (rows[:, None] + columns).reshape(1, -1, WIDTH)
+
+
+def _axis_code(ones: Tensor) -> Tensor:
+    """Give (L, 128) sines and cosines, in turn, for an axis that is given as L ones."""
+    counts = ones.cumsum(0)
+    angles = 2 * math.pi * counts / counts[-1:]
+    steps = torch.arange(WIDTH // 4, device=ones.device) / (WIDTH // 4)
+    phases = angles[:, None] / torch.pow(10_000, steps)
+    return torch.stack([phases.sin(), phases.cos()], 2).flatten(1)
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
