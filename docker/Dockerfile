@@ -1,5 +1,5 @@
 # One recipe for both images. compose.yaml has the arguments that make the CUDA one.
-ARG BASE_IMAGE=docker.io/library/python:3.12-slim
+ARG BASE_IMAGE=docker.io/library/python:3.14-slim
 
 FROM ${BASE_IMAGE} AS build
 # The index that torch comes from; empty for pip's own. PyTorch's CPU build has no CUDA libraries.
@@ -7,7 +7,7 @@ ARG TORCH_SOURCE=https://download.pytorch.org/whl/cpu
 ARG EXTRAS=""
 ENV PIP_NO_CACHE_DIR=1 PATH=/opt/venv/bin:$PATH FRCNN_CACHE_DIR=/opt/frcnn/cache
 RUN python3 -m venv /opt/venv \
-    && PIP_INDEX_URL="${TORCH_SOURCE}" pip install torch==2.14.1 torchvision==0.29.1
+    && PIP_INDEX_URL="${TORCH_SOURCE}" pip install torch==2.16.0 torchvision==0.29.2
 WORKDIR /source
 COPY . .
 # The project's own folder has no version to pin.

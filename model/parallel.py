@@ -3,16 +3,12 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Answer = TypeVar("Answer")
 
 LOOK_AHEAD = 2
 """Items in hand for each thread: one that runs and one that waits, so that no thread idles."""
 
 
-def map_in_order(
+def map_in_order[Item, Answer](
     work: Callable[[Item], Answer], items: Iterable[Item], workers: int
 ) -> Generator[Answer, None, None]:
     """A lazy `map` on threads, which reads only a few items ahead of its caller.
@@ -33,7 +29,7 @@ def map_in_order(
         threads.shutdown(cancel_futures=True)
 
 
-def _submit_each(
+def _submit_each[Item, Answer](
     threads: ThreadPoolExecutor, work: Callable[[Item], Answer], items: Iterable[Item]
 ) -> Iterable[Future[Answer]]:
     """A future for each item. If reading the items fails, the last future holds that error."""

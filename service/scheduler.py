@@ -7,12 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
 from functools import partial
-from typing import Generic, TypeVar
 
 from frcnn.model.stopwatch import Stopwatch
 
-T = TypeVar("T")
-Steps = Generator[T | None, None, None]
+type Steps[T] = Generator[T | None, None, None]
 """Work that yields None wherever it can pause, and its result last."""
 
 HUNG_SECONDS = 600
@@ -25,7 +23,7 @@ class UnavailableError(Exception):
 
 
 @dataclass(frozen=True)
-class Job(Generic[T]):
+class Job[T]:
     """Work that has not begun, and what it will need."""
 
     steps: Steps[T]
@@ -48,7 +46,7 @@ class Worker:
         since = self._busy_since
         return since is not None and time.monotonic() - since >= HUNG_SECONDS
 
-    async def run(self, call: Callable[[], T]) -> T:
+    async def run[T](self, call: Callable[[], T]) -> T:
         """Make a call on the thread. A cancelled caller waits too, as the call holds memory."""
         running = asyncio.wrap_future(self.thread.submit(self._call, call))
         try:
@@ -57,7 +55,7 @@ class Worker:
             await asyncio.gather(running, return_exceptions=True)
             raise
 
-    def _call(self, call: Callable[[], T]) -> T:
+    def _call[T](self, call: Callable[[], T]) -> T:
         self._busy_since = time.monotonic()
         try:
             return call()
@@ -101,7 +99,7 @@ class Scheduler:
         if self.is_full:
             raise UnavailableError(f"the queue is full, at {self._queue_size} requests")
 
-    async def run(self, plan: Callable[[], Job[T]], timed: Stopwatch) -> T:
+    async def run[T](self, plan: Callable[[], Job[T]], timed: Stopwatch) -> T:
         """Call `plan` on a worker, then run the job that it gives. Cancelling drops the rest."""
         self.check_room()
         async with self._turn(timed, self._timeout) as worker:
@@ -161,7 +159,7 @@ class _Line:
             self._places.release()
 
 
-def _finish(steps: Steps[T]) -> T:
+def _finish[T](steps: Steps[T]) -> T:
     *_, result = steps
     assert result is not None
     return result

@@ -84,6 +84,7 @@ def test_a_costly_file_is_refused_before_decoding(limit):
 
 
 def test_a_heic_with_outsize_tiles_is_refused(shared):
+    pytest.importorskip("pi_heif")
     data = (shared / "image-files/pillow_heif/pug.heic").read_bytes()
     tile, outsize = (b"ispe" + struct.pack(">3I", 0, side, side) for side in (512, 8192))
     with pytest.raises(ImageTooLargeError, match="tiles or frames"):

@@ -6,9 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Generator, Iterable
 from pathlib import Path
-from typing import TypeVar
 
-Item = TypeVar("Item")
 VideoSource = str | os.PathLike[str]
 """A video file's path, or a URL."""
 
@@ -46,7 +44,7 @@ def shown_name(source: VideoSource) -> str:
     return without_secrets(str(source)) if is_url(source) else os.fspath(source)
 
 
-def newest(items: Iterable[Item]) -> Generator[Item, None, None]:
+def newest[Item](items: Iterable[Item]) -> Generator[Item, None, None]:
     """Read `items` on a thread as fast as they come, and give the latest each time one is wanted.
 
     The last item is always given. An error from `items` is raised after it.

@@ -4,7 +4,6 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import TypeVar
 
 from PIL import Image
 
@@ -13,8 +12,6 @@ from frcnn.model.imaging.limits import DEFAULT_LIMITS, Limits
 from frcnn.model.imaging.streams import VideoSource, newest, shown_name
 from frcnn.model.imaging.video_decoder import Decoder, VideoFrame, turn_of
 from frcnn.model.parallel import map_in_order
-
-Answer = TypeVar("Answer")
 
 
 @dataclass(frozen=True)
@@ -46,7 +43,9 @@ class Video:
         self.expected_frames = len(range(0, round(self._decoder.seconds * self.rate), every))
         """An estimate of how many frames `map` will give, or 0."""
 
-    def map(self, work: Callable[[Frame], Answer], workers: int) -> Generator[Answer, None, None]:
+    def map[Answer](
+        self, work: Callable[[Frame], Answer], workers: int
+    ) -> Generator[Answer, None, None]:
         """Call `work` on each wanted frame, in order. A damaged video ends with an `ImageError`.
 
         A live stream is worked on one frame at a time, always the newest, so it never lags.

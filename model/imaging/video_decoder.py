@@ -4,7 +4,6 @@ import errno
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 from PIL import Image
@@ -20,7 +19,7 @@ except ImportError as missing:
         'video needs PyAV: install frcnn-serve with its `video` extra, as in pip install ".[video]"'
     ) from missing
 
-VideoFrame: TypeAlias = av.VideoFrame
+type VideoFrame = av.VideoFrame
 
 TIMEOUT = 15
 """Seconds that a stream may stay silent. A camera's key frames can be ten seconds apart."""

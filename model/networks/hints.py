@@ -2,11 +2,8 @@
 
 from collections.abc import Iterator
 from enum import Flag, auto
-from typing import TypeVar
 
 from torch import nn
-
-Module = TypeVar("Module", bound=nn.Module)
 
 
 class Hint(Flag):
@@ -23,7 +20,7 @@ class Hint(Flag):
     """It gives scores or offsets, rather than hidden features."""
 
 
-def hinted(module: Module, hint: Hint) -> Module:
+def hinted[Module: nn.Module](module: Module, hint: Hint) -> Module:
     """Attach a hint to a module, and return the module."""
     for part in module.modules():
         vars(part)["hint"] = hint | vars(part).get("hint", Hint.NONE)

@@ -31,8 +31,9 @@ def _iou_with_anchors(boxes: Tensor, anchors: Tensor) -> Tensor:
     xmin, ymin, xmax, ymax = boxes.T[:, :, None]
     overlap = (right.minimum(xmax) - left.maximum(xmin)).clamp_(min=0)
     overlap *= (bottom.minimum(ymax) - top.maximum(ymin)).clamp_(min=0)
-    union: Tensor = box_area(boxes)[:, None] + box_area(anchors) - overlap
-    return overlap / union
+    union = box_area(boxes)[:, None] + box_area(anchors) - overlap
+    iou: Tensor = overlap / union
+    return iou
 
 
 def inside_any(boxes: Tensor, areas: Tensor) -> Tensor:

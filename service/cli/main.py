@@ -1,5 +1,6 @@
 """The entry point."""
 
+import atexit
 import gc
 import sys
 from importlib import import_module
@@ -60,4 +61,5 @@ def _prepare(command: str) -> None:
 
     prepare_process()
     gc.freeze()
+    atexit.register(gc.unfreeze)  # Or Triton, which torch imports, reports its objects as leaks.
     gc.enable()

@@ -1,7 +1,7 @@
 """The service's own routes."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -26,7 +26,6 @@ from frcnn.service.http.wrappings import unwrap
 from frcnn.service.models import ServedModel
 from frcnn.service.scheduler import Job, UnavailableError
 
-T = TypeVar("T")
 TheQuery = Annotated[DetectQuery, Query()]
 JPEG, BYTES = "image/jpeg", "application/octet-stream"
 TAKES_AN_IMAGE: dict[str, Any] = {
@@ -63,7 +62,7 @@ async def draw_detections(request: Request, query: TheQuery, service: TheService
     return Response(jpeg, media_type=BYTES if request.headers.get("accept") == BYTES else JPEG)
 
 
-async def _answer(
+async def _answer[T](
     request: Request,
     query: DetectQuery,
     service: Service,

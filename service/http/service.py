@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from fastapi import Depends, Request
 
@@ -18,7 +18,6 @@ from frcnn.service.models import ModelSet, ServedModel
 from frcnn.service.scheduler import Job, Scheduler, Steps
 from frcnn.service.settings import MEGA, Settings
 
-T = TypeVar("T")
 JPEG_QUALITY = 90
 
 
@@ -65,7 +64,7 @@ class Task:
         self.timed = Stopwatch()
         request.state.model, request.state.version = model.name, model.version
 
-    async def run(self, plan: Callable[[], Job[T]]) -> T:
+    async def run[T](self, plan: Callable[[], Job[T]]) -> T:
         """Call `plan` on a worker, and run its job. The stage times go to metrics and headers."""
         answer = await self._service.scheduler.run(plan, self.timed)
         self._service.metrics.observe(self.model.name, self.timed)

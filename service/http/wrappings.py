@@ -6,15 +6,12 @@ import io
 import re
 from codecs import BOM_UTF8
 from contextlib import suppress
-from typing import TypeVar
 
 from fastapi import HTTPException
 from pydantic import BaseModel, TypeAdapter
 
 from frcnn.model.errors import explain
 from frcnn.service.http.forms import is_text
-
-Body = TypeVar("Body", bound=BaseModel)
 
 MAX_JSON_BYTES = 16_000
 """Besides the image's own string. Parsed JSON can take over a hundred times its size in memory."""
@@ -28,7 +25,9 @@ SLICE_BYTES = 256_000
 JSON_STRING = TypeAdapter(bytes)
 
 
-def unwrap(data: bytes, schema: type[Body], field: str) -> tuple[bytes, Body | None]:
+def unwrap[Body: BaseModel](
+    data: bytes, schema: type[Body], field: str
+) -> tuple[bytes, Body | None]:
     """The image file in a body and, if the body is JSON, the rest of it as `schema`.
 
     `field` is where `schema` holds the image. Content types are too often wrong to go by.
@@ -46,7 +45,7 @@ def unwrap(data: bytes, schema: type[Body], field: str) -> tuple[bytes, Body | N
     return data, None  # The decoder will say that this is no image.
 
 
-def _from_json(data: bytes, schema: type[Body], field: str) -> tuple[bytes, Body]:
+def _from_json[Body: BaseModel](data: bytes, schema: type[Body], field: str) -> tuple[bytes, Body]:
     """Parse the image's string apart from all else, so that all else can be held to a limit."""
     start = end = 0
     opening = re.compile(rb'"%b"\s*:\s*"' % field.encode()).search(data, endpos=MAX_JSON_BYTES)

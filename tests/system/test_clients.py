@@ -75,8 +75,8 @@ def test_openapi_python_client(run, url, best, tmp_path, monkeypatch):
 def test_openapi_generator_typescript(run, url, best, tmp_path):
     run("openapi-generator-cli generate -i openapi.json -g typescript-fetch -o client")
     (tmp_path / "main.ts").write_text(TYPESCRIPT)
-    run("npm install --prefix . --no-audit --no-fund typescript@5 @types/node@20")
-    run("node_modules/.bin/tsc --strict --target es2022 --module commonjs main.ts")
+    run("npm install --prefix . --no-audit --no-fund typescript@7 @types/node@26")
+    run("node_modules/.bin/tsc --strict --types node --module nodenext main.ts")
     assert json.loads(run(f"node main.js {url} {ASTRONAUT}")) == ["person", 1, best.box.xmax]
 
 

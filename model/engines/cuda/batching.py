@@ -3,20 +3,17 @@
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from frcnn.model.engines.cuda.budget import power_of_two_up_to
 
-In = TypeVar("In")
-Out = TypeVar("Out")
 
-
-class _Entry(NamedTuple, Generic[In]):
+class _Entry[In](NamedTuple):
     key: Hashable
     item: In
 
 
-class Batcher(Generic[In, Out]):
+class Batcher[In, Out]:
     """Runs one batch at a time, oldest item first. `run` may give an item an exception.
 
     A batch holds items of one key. Its size is a power of two, so that few shapes ever occur. All

@@ -92,9 +92,9 @@ def _read_bands(page: TiffPage, data: bytes, bands: list[int]) -> NDArray[Any]:
         raise UnsupportedImageError("a TIFF volume is not read: save its slices as pages")
     if page.is_final:  # The samples lie in the file as they would in an array.
         stored_type = page.dtype.newbyteorder(page.parent.byteorder)
-        stored = np.frombuffer(data, stored_type, math.prod(page.shaped), page.dataoffsets[0])
-        stored = np.moveaxis(stored.reshape(planes, height, width, per_pixel), 0, -1)
-        stored = stored.reshape(height, width, -1)
+        flat = np.frombuffer(data, stored_type, math.prod(page.shaped), page.dataoffsets[0])
+        planes_last = np.moveaxis(flat.reshape(planes, height, width, per_pixel), 0, -1)
+        stored = planes_last.reshape(height, width, -1)
         return stored[..., : len(bands)] if bands[-1] == len(bands) - 1 else stored[..., bands]
 
     if len(page.databytecounts) < math.prod(page.chunked):
