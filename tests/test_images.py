@@ -126,6 +126,7 @@ def test_a_reduced_jpeg_covers_exactly_the_whole_image(size):
 
 
 def test_every_ordinary_file_is_accepted(shared, detector):
+    pytest.importorskip("pi_heif")
     files = find_images(shared / "image-files")
     assert len(files) > 200
     for file in files:

@@ -1,6 +1,5 @@
 """The entry point."""
 
-import atexit
 import gc
 import sys
 from importlib import import_module
@@ -53,13 +52,17 @@ def _prepare(command: str) -> None:
 
     That makes a great many objects, which all live to the end. Keeping the garbage collector off
     them saves about a second, and shortens each of its later pauses.
+
+    Meanwhile Triton is hidden, as torch would import it for a compiler that we never call. At exit,
+    it would report each of its objects that the collector was kept off as a leak.
     """
     gc.disable()
     target, _ = COMMANDS[command]
+    sys.modules["triton"] = None  # type: ignore[assignment]
     import_module(f"frcnn.service.cli.{target.partition(':')[0]}")
     from frcnn.service.process import prepare_process
 
+    del sys.modules["triton"]
     prepare_process()
     gc.freeze()
-    atexit.register(gc.unfreeze)  # Or Triton, which torch imports, reports its objects as leaks.
     gc.enable()
