@@ -87,6 +87,7 @@ def status_bytes(name):
 
 def decode_each(original, current_seed):
     """In a process of its own, since a decoder may crash."""
+    read_picture(original, limits=LIMITS)
     warnings.simplefilter("ignore")
     resource.setrlimit(resource.RLIMIT_AS, (status_bytes("VmSize") + KILL_BYTES, -1))
     held = status_bytes("VmRSS")
@@ -102,11 +103,10 @@ def decode_each(original, current_seed):
 
 
 @pytest.mark.parametrize("kind", FILES)
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_mutated_file_is_decoded_or_refused_at_a_bounded_cost(kind, shared):
     original = FILES[kind](shared)
-    read_picture(original, limits=LIMITS)
-    forking = multiprocessing.get_context("fork")
+    forking = multiprocessing.get_context("forkserver")  # This process has other tests' threads.
+    forking.set_forkserver_preload([__name__])
     seed = forking.Value("i", 0)
     process = forking.Process(target=decode_each, args=(original, seed))
     process.start()

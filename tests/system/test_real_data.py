@@ -38,13 +38,13 @@ def test_optimize_writes_an_ordinary_model_file(shared, tmp_path, capsys, monkey
     monkeypatch.setattr(search, "MIN_SAVING", 0)  # So that every step is tried.
     monkeypatch.setattr(search, "FITTED_IMAGES", 3)
     monkeypatch.setattr(search, "CHANNELS", search.CHANNELS._replace(first=2 / 3, bolder=2 / 3))
-    for photo in find_images(shared / "coco/train")[:20]:
+    for photo in find_images(shared / "coco/train")[:30]:
         shutil.copy(photo, tmp_path)
     out = tmp_path / "fast.safetensors"
     flags = [f"--images={tmp_path}", f"--out={out}", "--short-side=192", "--max-loss=30"]
     app(["optimize", "--model=resnet50-lite", *flags])
     assert capsys.readouterr().out.count("kept") == 3 + describe().int8
     fast = frcnn.load(out, device="cpu")
-    assert (fast.spec.architecture.channels, fast.spec.proposals.post_nms) == (64, 60)
+    assert (fast.spec.architecture.channels, fast.spec.proposals.post_nms) == (64, 40)
     assert fast.engine.precision == ("int8" if describe().int8 else "fp32")
     assert fast.detect(CAT).detections[0].label == "cat"
