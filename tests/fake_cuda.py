@@ -43,6 +43,7 @@ class FakeGraph(TorchDispatchMode):
         assert not self.cuda.capturing, "a process can capture one graph at a time"
         self.cuda.capturing = True
         self.cuda.capture_streams.append(self.cuda.current_stream())
+        assert self.cuda.may_capture.wait(60)
         self.__enter__()
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
@@ -71,17 +72,15 @@ class FakeGraph(TorchDispatchMode):
 
 
 class FakeCuda:
-    """A card with `free` bytes, on which the largest image, and each graph, takes `image_bytes`."""
+    """A card with `free` bytes, on which the largest image takes `image_bytes`."""
 
     def __init__(self, free=80e9, image_bytes=0.3e9):
         self.free, self.image_bytes = free, image_bytes
         self.capturing = self.capture_fails = False
         self.replays, self.capture_streams = 0, []
-        self.released_pools = []
-        self.memory = SimpleNamespace(
-            _cuda_endAllocateToPool=self._end_allocating,
-            _cuda_releasePool=lambda _, pool: self.released_pools.append(pool),
-        )
+        self.may_capture = threading.Event()
+        self.may_capture.set()
+        self.memory = SimpleNamespace(_cuda_endAllocateToPool=self._end_allocating)
         self._local, self._default, self._turns = threading.local(), FakeStream(), count()
         self._high_priority = [FakeStream() for _ in range(POOLED_STREAMS)]
 
@@ -125,9 +124,6 @@ class FakeCuda:
 
     def memory_allocated(self, device):
         return 0
-
-    def memory_reserved(self, device):
-        return len(self.capture_streams) * self.image_bytes
 
     def max_memory_allocated(self, device):
         return self.image_bytes

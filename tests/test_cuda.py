@@ -12,7 +12,6 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from torch import nn
 
 from frcnn.model.detector import Detector
 from frcnn.model.engines import choice, cuda
@@ -21,10 +20,8 @@ from frcnn.model.engines.cuda import engine as engine_module
 from frcnn.model.engines.cuda import support
 from frcnn.model.engines.cuda.batching import Batcher
 from frcnn.model.engines.cuda.budget import HEADROOM, UPLOAD_BYTES, Budget, plan_budget
-from frcnn.model.engines.cuda.card import POOLED_STREAMS
 from frcnn.model.engines.cuda.engine import CudaEngine, Item
-from frcnn.model.engines.cuda.graphs import MAX_GRAPHS, WINDOW, Graphs
-from frcnn.model.engines.cuda.pointwise import use_matrix_products
+from frcnn.model.engines.cuda.graphs import MAX_GRAPHS, RECURRENCES, WINDOW, Graphs
 from frcnn.model.engines.cuda.start import start_engine
 from frcnn.model.engines.pytorch import torch_engine
 from frcnn.model.engines.runtime import Runtime
@@ -45,11 +42,10 @@ RED, GREEN = (Image.new("RGB", (64, 64), colour) for colour in ("red", "lime"))
 
 @given(st.floats(1e9, 200e9), st.integers(10**7, 2 * 10**9))
 def test_batches_and_graphs_fit_the_budget_together(available, image_bytes):
-    budget = plan_budget(available, image_bytes)
-    assert budget.batch_size in (1, 2, 4)
-    if budget.batch_size > 1 or budget.graph_bytes:
-        launched = budget.batch_size * int(HEADROOM * image_bytes)
-        assert UPLOAD_BYTES + launched + budget.graph_bytes <= available
+    batch_size, graph_images = plan_budget(available, image_bytes)
+    assert batch_size in (1, 2)
+    if batch_size > 1 or graph_images:
+        assert UPLOAD_BYTES + (batch_size + graph_images) * HEADROOM * image_bytes <= available
 
 
 def test_a_batch_is_what_came_while_the_last_one_ran():
@@ -75,95 +71,90 @@ def test_a_batch_is_what_came_while_the_last_one_ran():
 
 
 class Doubling:
-    """Graphs of a trivial stage, with memory for `room` of them."""
-
-    IMAGE_BYTES = 10**6
+    """Graphs of a trivial stage."""
 
     def __init__(self, room):
-        self.cuda = FakeCuda(image_bytes=self.IMAGE_BYTES)
-        self.graphs = Graphs(lambda pixels: {"twice": 2 * pixels}, self.cuda.card())
-        self.graphs.budget = Budget(4, self.IMAGE_BYTES, int((room + 0.5) * self.IMAGE_BYTES))
+        self.cuda = FakeCuda()
+        self.graphs = Graphs(lambda pixels: {"twice": 2 * pixels}, self.cuda.card(), room)
 
-    def send(self, width, times=2, batch=1):
+    def send(self, width, times=RECURRENCES, batch=1, wait=True):
         for _ in range(times):
             pixels = torch.randn(batch, width)
             assert self.graphs(pixels=pixels)["twice"].equal(2 * pixels)
+        if wait:
+            self.graphs.finish_capture()
 
     def widths(self):
         return [shape[1] for shape in self.graphs.graphs]
 
 
-def test_a_shape_gets_a_graph_when_it_comes_again_soon():
+def test_only_shapes_that_recur_get_a_graph():
     doubling = Doubling(room=100)
-    doubling.send(1, times=1)
-    doubling.send(2, times=WINDOW + 1, batch=4)
-    doubling.send(1, times=1)
-    assert (doubling.widths(), doubling.cuda.replays) == ([2], WINDOW)
+    doubling.send(1, times=RECURRENCES - 1)
+    doubling.send(3, batch=2)
+    assert doubling.widths() == [3]
+    doubling.send(3, times=2, batch=2)
+    assert doubling.cuda.replays == 2
 
 
-@pytest.mark.parametrize("room", [3, 1000])
-def test_graphs_keep_to_their_room_and_make_way_only_once_they_are_idle(room):
+@pytest.mark.parametrize("room", [3, 100])
+def test_an_idle_graph_is_evicted_and_one_in_use_is_not(room):
     doubling, most = Doubling(room), min(room, MAX_GRAPHS)
     for width in range(1, most + 2):
         doubling.send(width)
     assert doubling.widths() == list(range(1, most + 1))
-    oldest = weakref.ref(doubling.graphs.graphs[1, 1].graph)
-    doubling.send(500, times=WINDOW)
-    assert doubling.widths() == [500]
+    oldest = weakref.ref(doubling.graphs.graphs[1, 1])
+    doubling.send(2, times=WINDOW)
+    doubling.send(50)
+    assert sorted(doubling.widths()) == [*range(2, most + 1), 50]
     assert oldest() is None
 
 
-def test_no_two_live_models_capture_on_one_stream_however_many_come_and_go():
-    cuda = FakeCuda()
-    lasting = cuda.card()
-    for _ in range(POOLED_STREAMS):
-        assert cuda.card()._compute is not lasting._compute
+def test_no_two_live_graphs_share_a_stream_however_many_come_and_go():
+    doubling = Doubling(room=2)
+    for width in range(2, 40):
+        doubling.send(1, times=WINDOW)
+        doubling.send(width)
+        first, second = doubling.graphs.graphs.values()
+        assert first.stream is not second.stream
 
 
-def test_a_capture_that_fails_once_costs_no_request_and_no_graph_for_good(caplog):
+def test_batches_go_on_while_a_graph_is_captured():
+    doubling = Doubling(room=8)
+    doubling.cuda.may_capture.clear()
+    doubling.send(1, times=20, wait=False)
+    assert doubling.widths() == []
+    doubling.cuda.may_capture.set()
+    doubling.graphs.finish_capture()
+    assert doubling.widths() == [1]
+
+
+def test_a_failed_capture_keeps_the_other_graphs_and_ends_capturing(caplog):
     doubling = Doubling(room=8)
     doubling.send(1)
     doubling.cuda.capture_fails = True
     doubling.send(2)
-    assert "a capture failed" in caplog.text
-    assert (doubling.widths(), len(doubling.cuda.released_pools)) == ([], 1)
-    doubling.cuda.capture_fails = False
-    doubling.send(1)
-    assert doubling.widths() == [1]
-
-
-def test_captures_that_keep_failing_are_given_up():
-    doubling = Doubling(room=8)
-    doubling.cuda.capture_fails = True
-    doubling.send(1, times=100)
-    assert (len(doubling.cuda.capture_streams), doubling.cuda.capturing) == (4, False)
+    assert "No more CUDA graphs" in caplog.text
+    doubling.send(3)
+    doubling.send(1, times=1)
+    assert (doubling.widths(), doubling.cuda.replays) == ([1], 1)
+    assert (len(doubling.cuda.capture_streams), doubling.cuda.capturing) == (2, False)
 
 
 def test_a_failed_capture_restores_the_threads_stream():
     fake = FakeCuda()
-    fake.capture_fails, before, card = True, fake.current_stream(), fake.card()
+    fake.capture_fails, before = True, fake.current_stream()
     with pytest.raises(RuntimeError, match="capture"):
-        card.capture(lambda x: {"y": x + 1}, {"x": torch.ones(1)}, card.new_pool())
+        fake.card().capture(lambda x: {"y": x + 1}, {"x": torch.ones(1)})
     assert fake.current_stream() is before
 
 
-@pytest.mark.parametrize(
-    "settings", [{}, {"stride": (2, 3)}, {"bias": False}, {"groups": 2}, {"padding": 1}], ids=str
-)
-def test_a_matrix_product_gives_what_its_convolution_does(settings):
-    layers, x = nn.Sequential(nn.Conv2d(4, 6, 1, **settings)), torch.randn(2, 4, 5, 7)
-    expected = layers(x)
-    use_matrix_products(layers)
-    torch.testing.assert_close(layers(x), expected)
-    assert isinstance(layers[0], nn.Conv2d) == ("groups" in settings or "padding" in settings)
-
-
-def dummy_engine(fault=lambda outputs: outputs):
+def dummy_engine(fault=lambda outputs: outputs, budget=(8, 8)):
     """The dummy stages on a fake card. `fault` may change the fast trunk's outputs, or raise."""
     exact = DummyStages().detector.engine
     chain = replace(exact.chain, trunk=lambda pixels: fault(exact.chain.trunk(pixels=pixels)))
     engine = CudaEngine(Engine("fast", CPU, "fp16", chain), exact, FakeCuda().card())
-    engine.keep_to(Budget(batch_size=8, image_bytes=10**9, graph_bytes=10**10))
+    engine.keep_to(Budget(*budget))
     return engine
 
 
@@ -175,8 +166,9 @@ def items(engine, *images):
 
 
 def capture_a_graph(engine):
-    for _ in range(2):
+    for _ in range(RECURRENCES):
         engine.run(items(engine, RED))
+    engine.graphs.finish_capture()
 
 
 def colours(answers):
@@ -227,7 +219,7 @@ def test_out_of_memory_for_one_image_gives_up_the_graphs():
     capture_a_graph(engine)
     assert engine.graphs.graphs
     assert labels(engine, [GREEN.resize((128, 64))]) == ["green"]
-    assert not engine.graphs.graphs
+    assert (engine.graphs.graphs, engine.graphs.room) == ({}, 0)
 
 
 @pytest.mark.parametrize("error", [torch.OutOfMemoryError(), RuntimeError("illegal")], ids=type)
@@ -272,7 +264,7 @@ def test_an_image_that_is_not_finite_in_fp32_fails_alone():
 def test_an_engine_that_is_dropped_is_freed_with_its_graphs():
     engine = dummy_engine()
     capture_a_graph(engine)
-    graph = weakref.ref(next(iter(engine.graphs.graphs.values())).graph)
+    graph = weakref.ref(next(iter(engine.graphs.graphs.values())))
     del engine
     gc.collect()
     assert graph() is None
@@ -302,11 +294,11 @@ def model():
 
 
 @pytest.mark.parametrize(
-    ("free", "flag", "budget"), [(80e9, None, (4, 70)), (80e9, 3, (2, 1.75)), (1.2e9, 8, (1, 0))]
+    ("free", "flag", "budget"), [(80e9, None, (2, 188)), (80e9, 3, (2, 4)), (1.5e9, 8, (1, 0))]
 )
 def test_the_budget_follows_the_free_memory_and_the_flag(model, free, flag, budget):
     engine = start_engine(model, FakeCuda(free).card(), "fp32", flag)
-    assert (engine.batcher.limit, engine.graphs.budget.graph_bytes / 1e9) == budget
+    assert (engine.batcher.limit, engine.graphs.room) == budget
 
 
 @pytest.mark.parametrize("rounds", [nms.MASK_ROUNDS, 1])
@@ -324,9 +316,7 @@ def test_a_card_that_cannot_capture_starts_without_graphs(model):
     fake = FakeCuda()
     fake.capture_fails = True
     engine = start_engine(model, fake.card(), "fp32")
-    results = [Detector(model, engine).detect(CAT, score_threshold=0.05) for _ in range(2)]
-    assert_same_detections(*map(rows_of, results))
-    assert not engine.graphs.graphs
+    assert (engine.batcher.limit, engine.graphs.room) == (2, 0)
 
 
 def test_a_card_too_small_for_one_image_is_one_line(model, monkeypatch):

@@ -9,6 +9,7 @@ from PIL import Image
 from benchmarks.gpu.bench import Bench, photo
 from frcnn.model.detector import Detector
 from frcnn.model.engines.checks import MAX_DRIFT, drift
+from frcnn.model.engines.cuda.graphs import RECURRENCES
 from frcnn.model.engines.pytorch import torch_engine
 from frcnn.model.networks.network import load_network
 from frcnn.model.results import Result
@@ -65,21 +66,20 @@ def a_failed_capture(bench: Bench) -> None:
     expected = [_detect(detector, image) for image in (wide, tall)]
     _capture(detector, wide)
 
-    def reading_on_the_host(stage, inputs, pool, capture=card.capture):
+    def reading_on_the_host(stage, inputs, capture=card.capture):
         def illegal(**tensors):
             tensors["im_info"].sum().item()  # CUDA refuses this, and spoils the capture.
             return stage(**tensors)
 
-        return capture(illegal, inputs, pool)
+        return capture(illegal, inputs)
 
     with patch.object(card, "capture", reading_on_the_host):
-        _detect(detector, tall)
-    assert not graphs.graphs, "the capture did not fail"
+        _capture(detector, tall)
+    assert (len(graphs.graphs), graphs.room) == (1, 0), "the capture did not fail"
+    card.release_cache()
     for image, before in zip((wide, tall), expected, strict=True):
-        _capture(detector, image)
         assert _matched(_detect(detector, image), before, exact=False) >= MIN_EXACT
-    assert len(graphs.graphs) == len(expected), "no graph was captured afterwards"
-    print("  New graphs are captured afterwards, and give the old answers")
+    print("  The earlier graph and the launched kernels both give their old answers")
 
 
 def _load(bench: Bench, detector: Detector) -> None:
@@ -102,8 +102,9 @@ def _detect(detector: Detector, image: Image.Image) -> Result:
 
 
 def _capture(detector: Detector, image: Image.Image) -> None:
-    for _ in range(2):
+    for _ in range(RECURRENCES):
         detector.detect(image)
+    detector.engine.graphs.finish_capture()
 
 
 def _matched(found: Result, expected: Result, exact: bool) -> float:

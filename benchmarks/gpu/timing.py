@@ -13,7 +13,7 @@ from torchvision.transforms.functional import to_tensor
 
 from benchmarks.gpu.bench import Bench, photo
 from benchmarks.harness import serving
-from frcnn.model.engines.cuda.budget import NO_GRAPHS
+from frcnn.model.engines.cuda.graphs import RECURRENCES
 from frcnn.model.engines.hardware import describe
 from frcnn.model.model import Model
 from frcnn.model.results import Options
@@ -68,7 +68,7 @@ def profile_a_request(bench: Bench) -> None:
     """It is profiled before its graph exists, so that each kernel shows with its operator."""
     detector, jpeg = bench.detector(_model(bench)), encoded(photo(), "JPEG")
     engine = detector.engine
-    engine.graphs.budget = NO_GRAPHS
+    engine.graphs.room = 0
     detector.detect(jpeg)
     every_thread = torch.profiler._ExperimentalConfig(profile_all_threads=True)
     with profile(experimental_config=every_thread, acc_events=True) as profiler:
@@ -100,5 +100,5 @@ def _model(bench: Bench) -> Model:
 
 
 def _milliseconds(bench: Bench, run: Callable[[], object]) -> float:
-    timeit.repeat(run, number=1, repeat=20 if bench.is_gpu else 1)
+    timeit.repeat(run, number=1, repeat=5 * RECURRENCES if bench.is_gpu else 1)
     return 1000 * median(timeit.repeat(run, number=1, repeat=bench.count(100)))

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-MAX_BATCH = 4
-"""Larger batches save the card next to nothing, and each size needs graphs of its own."""
+MAX_BATCH = 2
+"""Larger batches save the card little, and their worker threads contend for the interpreter."""
 HEADROOM = 1.25
 """The allocator reserves more than it hands out, as its blocks fragment."""
 UPLOAD_BYTES = 500_000_000
@@ -11,27 +11,21 @@ UPLOAD_BYTES = 500_000_000
 
 
 class Budget(NamedTuple):
-    """What fits on the card."""
+    """What fits, counted in images of the largest size that the model can be given."""
 
     batch_size: int
-    image_bytes: int
-    """The most that one image of a batch or a graph can take."""
-    graph_bytes: int
-    """For all the graphs together."""
+    graph_images: int
+    """The batch sizes of all the graphs that are kept, added up. A graph holds its memory."""
 
 
-NO_GRAPHS = Budget(batch_size=1, image_bytes=1, graph_bytes=0)
+def plan_budget(available_bytes: float, image_bytes: int) -> Budget:
+    """Give batches up to two thirds of the memory, since they decide throughput; graphs the rest.
 
-
-def plan_budget(available_bytes: float, peak_bytes: int) -> Budget:
-    """Give launched batches up to a third of the memory, and graphs, which are faster, the rest.
-
-    `peak_bytes` is what the largest input took. A launched batch always has room for two images,
-    which is what one needs when it runs again in fp32.
+    A batch always has room for two images, which is what one needs when it runs again in fp32.
     """
-    image_bytes, spare = int(HEADROOM * peak_bytes), int(available_bytes - UPLOAD_BYTES)
-    batch_size = power_of_two_up_to(min(max(1, spare // (3 * image_bytes)), MAX_BATCH))
-    return Budget(batch_size, image_bytes, max(0, spare - max(batch_size, 2) * image_bytes))
+    images = int((available_bytes - UPLOAD_BYTES) / (HEADROOM * image_bytes))
+    batch_size = power_of_two_up_to(min(max(1, 2 * images // 3), MAX_BATCH))
+    return Budget(batch_size, graph_images=max(0, images - max(batch_size, 2)))
 
 
 def power_of_two_up_to(count: int) -> int:

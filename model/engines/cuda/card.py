@@ -1,6 +1,5 @@
 """Every call that the engine makes to CUDA: streams, copies, memory and graph capture."""
 
-import gc
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -10,7 +9,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from frcnn.model.engines.checks import FailedCheckError
 from frcnn.model.pipeline.chain import Stage
 
 POOLED_STREAMS = 32
@@ -18,8 +16,8 @@ POOLED_STREAMS = 32
 
 _CAPTURING = threading.Lock()
 """A process may capture one graph at a time, and may not empty the allocator's cache meanwhile."""
-_CARDS: "weakref.WeakSet[Card]" = weakref.WeakSet()
-"""One for each live model in the process."""
+_GRAPHS: "weakref.WeakSet[Graph]" = weakref.WeakSet()
+"""The live graphs of every model in the process, which must not share a stream."""
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -36,20 +34,20 @@ class Upload(NamedTuple):
     """The CUDA event that marks its arrival."""
 
 
-class Graph(NamedTuple):
-    """A captured `Stage`."""
+class Graph:
+    """A captured `Stage`. Its outputs last until its next call."""
 
-    graph: Any
-    inputs: Mapping[str, Tensor]
-    outputs: Mapping[str, Tensor]
-    added_bytes: int
-    """The memory that it took, beyond what its pool had free."""
+    def __init__(
+        self, graph: Any, stream: Any, inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor]
+    ):
+        self.stream = stream
+        self._graph, self._inputs, self._outputs = graph, inputs, outputs
 
     def __call__(self, **inputs: Tensor) -> Mapping[str, Tensor]:
-        for name, slot in self.inputs.items():
+        for name, slot in self._inputs.items():
             slot.copy_(inputs[name])
-        self.graph.replay()
-        return self.outputs
+        self._graph.replay()
+        return self._outputs
 
 
 class Card:
@@ -62,9 +60,7 @@ class Card:
         self.device = device
         self._cuda = cuda
         self._uploads = cuda.Stream(device)
-        with _CAPTURING:
-            self._compute = self._unused_stream()
-            _CARDS.add(self)
+        self._compute = cuda.Stream(device)
 
     def upload(self, make: Callable[[], Tensor]) -> Upload:
         """Run `make`, which copies a tensor to the card, on the upload stream."""
@@ -107,22 +103,28 @@ class Card:
         with _CAPTURING:
             self._cuda.empty_cache()
 
-    def new_pool(self) -> Any:
-        """Name a pool of memory for graphs to share. It ends with the last of them."""
-        return self._cuda.graph_pool_handle()
+    def capture(self, stage: Stage, inputs: Mapping[str, Tensor]) -> Graph:
+        """Capture `stage` as a graph that owns `inputs`. Other threads go on working meanwhile.
 
-    def capture(self, stage: Stage, inputs: Mapping[str, Tensor], pool: Any) -> Graph:
-        """Capture a `stage` that this thread has run on such inputs. Other threads work on."""
-        with _CAPTURING, self._on(self._compute):
-            slots = {name: x.clone() for name, x in inputs.items()}
-            graph, before = self._cuda.CUDAGraph(), self._cuda.memory_reserved(self.device)
-            graph.capture_begin(pool, capture_error_mode="thread_local")
-            try:
-                outputs = stage(**slots)
-            finally:
-                self._end_capture(graph, pool)
-            growth = self._cuda.memory_reserved(self.device) - before
-        return Graph(graph, slots, outputs, growth + sum(x.nbytes for x in slots.values()))
+        Each graph has its own stream, because dropping a graph frees its stream's cuBLAS workspace
+        (pytorch/pytorch#193402). It has its own memory pool, so that dropping it frees that.
+        """
+        with _CAPTURING:
+            stream = self._unused_stream()
+            stream.wait_stream(self._compute)
+            with self._on(stream):
+                stage(**inputs)  # cuDNN and cuBLAS set themselves up, which cannot be captured.
+                stream.synchronize()
+                self._cuda.empty_cache()
+                graph, pool = self._cuda.CUDAGraph(), self._cuda.graph_pool_handle()
+                graph.capture_begin(pool, capture_error_mode="thread_local")
+                try:
+                    outputs = stage(**inputs)
+                finally:
+                    self._end_capture(graph, pool)
+            captured = Graph(graph, stream, inputs, outputs)
+            _GRAPHS.add(captured)
+        return captured
 
     def _end_capture(self, graph: Any, pool: Any) -> None:
         try:
@@ -131,20 +133,15 @@ class Card:
             # torch leaves its allocator in capture mode, where it would never free its cache.
             with suppress(RuntimeError):
                 self._cuda.memory._cuda_endAllocateToPool(self._cuda.current_device(), pool)
-                self._cuda.memory._cuda_releasePool(self._cuda.current_device(), pool)
             raise
 
     def _unused_stream(self) -> Any:
-        """A capture takes in all the work on its stream, so nobody else may have the same one.
-
-        High-priority streams are a pool apart from those for uploads.
-        """
-        gc.collect()  # An engine that was replaced gives up its stream and its memory.
-        used = [card._compute for card in _CARDS]
+        """Graphs take high-priority streams, which are a pool apart from those that run work."""
+        used = [graph.stream for graph in _GRAPHS]
         for _ in range(POOLED_STREAMS):
             if (stream := self._cuda.Stream(self.device, priority=-1)) not in used:
                 return stream
-        raise FailedCheckError(f"{self.device} has {POOLED_STREAMS} models with graphs already")
+        raise RuntimeError("every stream has a graph already")
 
     @contextmanager
     def _on(self, stream: Any) -> Iterator[None]:

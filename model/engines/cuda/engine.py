@@ -53,13 +53,13 @@ class CudaEngine(Engine):
     def __init__(self, fast: Engine, exact: Engine, card: Card):
         super().__init__("cuda", fast.device, fast.precision, fast.chain)
         self.card = card
-        self.graphs = Graphs(fixed_pass(fast.chain), card)
+        self.graphs = Graphs(fixed_pass(fast.chain), card, room=0)
         self.batcher = Batcher(self.run, limit=1)
         self._exact = exact
 
     def keep_to(self, budget: Budget) -> None:
         """Set the size of batches and the room for graphs."""
-        self.batcher.limit, self.graphs.budget = budget.batch_size, budget
+        self.batcher.limit, self.graphs.room = budget.batch_size, budget.graph_images
 
     def classify(self, image: Image.Image, info: ImInfo, timed: Stopwatch) -> Regions:
         with timed("resize"):
@@ -74,14 +74,18 @@ class CudaEngine(Engine):
             try:
                 return self._run(batch)
             except RuntimeError as error:
-                nothing_to_give_up = len(batch) == 1 and not self.graphs.graphs
+                nothing_to_give_up = len(batch) == 1 and not (
+                    self.graphs.room or self.graphs.graphs
+                )
                 if nothing_to_give_up or not is_out_of_memory(error):
                     raise
             # Only out here is the error gone, and with it the tensors that its traceback held.
             if len(batch) > 1:
                 return self._run_in_halves(batch)
             log.warning("The GPU ran out of memory for one image, so its CUDA graphs are dropped")
-            self.graphs.retreat()
+            self.graphs.clear()
+            self.graphs.room = 0
+            self.card.release_cache()
 
     def _run_in_halves(self, batch: Sequence[Item]) -> list[Answer | Exception]:
         half = len(batch) // 2

@@ -3,76 +3,80 @@
 import logging
 from collections import deque
 from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 import torch
 from torch import Tensor
 
-from frcnn.model.engines.cuda.budget import NO_GRAPHS
 from frcnn.model.engines.cuda.card import Card, Graph
 from frcnn.model.errors import explain
 from frcnn.model.pipeline.chain import Stage
 
 log = logging.getLogger(__name__)
 
-MAX_GRAPHS = 128
-WINDOW = 256
-"""The batches that are remembered. A shape gets a graph when it comes twice among them."""
+MAX_GRAPHS = 8
+WINDOW, RECURRENCES = 64, 4
+"""A shape recurs if it is that of `RECURRENCES` batches among the last `WINDOW`."""
 
 
 class Graphs:
-    """Runs `stage`, from a graph if the batch's shape has come before.
+    """Runs `stage`, from a graph if the batch's shape recurs, as a camera's does.
 
-    The graphs share one pool of memory, so outputs last only until the next call. They also share
-    cuBLAS's workspace, which torch frees with any one of them (pytorch/pytorch#193402), so they are
-    only ever dropped together. One thread at a time may use this object.
+    Graphs are captured in the background, while batches go on with their kernels launched one by
+    one. Only one thread at a time may use this object.
     """
 
-    def __init__(self, stage: Stage, card: Card):
-        self.budget = NO_GRAPHS
+    def __init__(self, stage: Stage, card: Card, room: int):
+        self.room = room
+        """The images that all graphs together may hold memory for."""
         self.graphs: dict[torch.Size, Graph] = {}
-        """By the shape of their pixels."""
+        """By the shape of their pixels, the one that was used longest ago first."""
         self._stage, self._card = stage, card
-        self._pool = card.new_pool()
         self._recent: deque[torch.Size] = deque(maxlen=WINDOW)
+        self._capture: tuple[torch.Size, Future[Graph]] | None = None
+        self._thread = ThreadPoolExecutor(1, "frcnn-capture")
 
     def __call__(self, **inputs: Tensor) -> Mapping[str, Tensor]:
+        self._collect()
         shape = inputs["pixels"].shape
-        # A shape's first run sets cuDNN and cuBLAS up, which cannot be captured.
-        if shape not in self.graphs and shape in self._recent:
-            if self._has_room_for(shape):
-                self._capture(shape, inputs)
-            elif self._are_stale():
-                self.clear()
-        outputs = self.graphs.get(shape, self._stage)(**inputs)
         self._recent.append(shape)
-        return outputs
+        if graph := self.graphs.pop(shape, None):
+            self.graphs[shape] = graph
+            return graph(**inputs)
+        recurs = self._recent.count(shape) >= RECURRENCES
+        if recurs and not self._capture and self._make_room(shape):
+            slots = {name: x.clone() for name, x in inputs.items()}
+            self._capture = shape, self._thread.submit(self._card.capture, self._stage, slots)
+        return self._stage(**inputs)
+
+    def finish_capture(self) -> None:
+        """Wait for any capture that is under way."""
+        if self._capture:
+            wait([self._capture[1]])
+        self._collect()
 
     def clear(self) -> None:
-        """Drop every graph, and give their memory back. Shapes still in use get new ones."""
+        """Drop every graph."""
+        self.finish_capture()
         self.graphs.clear()
         self._recent.clear()
-        self._pool = self._card.new_pool()
-        self._card.release_cache()
 
-    def retreat(self) -> None:
-        """Start again with half the memory. A fault that keeps coming thus ends all capturing."""
-        self.budget = self.budget._replace(graph_bytes=self.budget.graph_bytes // 2)
-        self.clear()
-
-    def _capture(self, shape: torch.Size, inputs: Mapping[str, Tensor]) -> None:
-        try:
-            self.graphs[shape] = self._card.capture(self._stage, inputs, self._pool)
+    def _collect(self) -> None:
+        if not self._capture or not self._capture[1].done():
             return
-        except RuntimeError as error:
-            log.warning("The CUDA graphs are dropped, as a capture failed: %s", explain(error))
-        self.retreat()  # Only out here is the error gone, and with it the graph that failed.
+        (shape, capture), self._capture = self._capture, None
+        try:
+            self.graphs[shape] = capture.result()
+        except Exception as error:
+            log.warning("No more CUDA graphs will be captured, as one failed: %s", explain(error))
+            self.room = 0
 
-    def _has_room_for(self, shape: torch.Size) -> bool:
-        used = sum(graph.added_bytes for graph in self.graphs.values())
-        at_worst = shape[0] * self.budget.image_bytes
-        return len(self.graphs) < MAX_GRAPHS and used + at_worst <= self.budget.graph_bytes
-
-    def _are_stale(self) -> bool:
-        """Whether there are graphs, but most recent batches had other shapes."""
-        misses = sum(shape not in self.graphs for shape in self._recent)
-        return bool(self.graphs) and misses > WINDOW // 2
+    def _make_room(self, shape: torch.Size) -> bool:
+        """Evict as few graphs as will do. One that is still in use is never evicted."""
+        kept = list(self.graphs)
+        while len(kept) >= MAX_GRAPHS or sum(x[0] for x in [*kept, shape]) > self.room:
+            if not kept or kept[0] in self._recent:
+                return False
+            del kept[0]
+        self.graphs = {x: self.graphs[x] for x in kept}
+        return True

@@ -15,7 +15,7 @@ from frcnn.model.engines.checks import (
 from frcnn.model.engines.cuda.budget import Budget, plan_budget
 from frcnn.model.engines.cuda.card import Card, is_out_of_memory
 from frcnn.model.engines.cuda.engine import Answer, CudaEngine, Item
-from frcnn.model.engines.cuda.pointwise import use_matrix_products
+from frcnn.model.engines.cuda.graphs import RECURRENCES
 from frcnn.model.engines.pytorch import torch_chain, torch_engine
 from frcnn.model.engines.runtime import Precision
 from frcnn.model.errors import ModelError, explain
@@ -35,18 +35,17 @@ def start_engine(
 ) -> CudaEngine:
     """Give an engine that is ready to serve, or raise a `ModelError`."""
     network = load_network(model)
-    use_matrix_products(network)
     try:
         free_at_first = card.free_bytes()
         exact = torch_engine(network, card.device, "fp32")
         fast = exact if precision == "fp32" else torch_engine(network, card.device, precision)
         card.await_weights()
         engine = CudaEngine(fast, exact, card)
-        peak_bytes = card.peak_bytes(lambda: _run_largest_input(engine))
-        engine.keep_to(Budget(batch_size=1, image_bytes=peak_bytes, graph_bytes=peak_bytes))
+        image_bytes = card.peak_bytes(lambda: _run_largest_input(engine))
+        engine.keep_to(Budget(batch_size=1, graph_images=1))
         # A precision that is far off is the chooser's to refuse, or the user's to insist on.
         if drift(engine, model) < MAX_DRIFT:
-            _check(engine, load_network(model))
+            _check(engine, network)
         in_use = max(0, free_at_first - card.free_bytes())
     except (RuntimeError, ArithmeticError) as error:
         if is_out_of_memory(error):
@@ -57,10 +56,12 @@ def start_engine(
         raise FailedCheckError(f"the cuda engine cannot start: {explain(error)}") from error
 
     allowed = min(FREE_SHARE * free_at_first, memory_gb * GIGA if memory_gb else free_at_first)
-    budget = plan_budget(allowed - in_use, peak_bytes)
+    budget = plan_budget(allowed - in_use, image_bytes)
+    if not engine.graphs.room:  # The check could not capture one.
+        budget = budget._replace(graph_images=0)
     engine.keep_to(budget)
-    message = "%.1f GB of GPU memory allows batches of %d, and %.1f GB of CUDA graphs"
-    log.info(message, allowed / GIGA, budget.batch_size, budget.graph_bytes / GIGA)
+    message = "%.1f GB of GPU memory allows batches of %d, and CUDA graphs for %d images"
+    log.info(message, allowed / GIGA, budget.batch_size, budget.graph_images)
     return engine
 
 
@@ -86,8 +87,9 @@ def _check(engine: CudaEngine, network: Network) -> None:
                 raise ArithmeticError(fault)
 
     compare(first, second)
-    for _ in range(2):  # The second run captures a graph.
+    for _ in range(RECURRENCES):
         engine.run([_item(engine, *first)])
+    engine.graphs.finish_capture()
     compare(second)
     engine.graphs.clear()
 
