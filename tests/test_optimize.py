@@ -17,6 +17,7 @@ from frcnn.model.engines.hardware import describe
 from frcnn.model.engines.pytorch import torch_engine
 from frcnn.model.errors import DataError
 from frcnn.model.evaluation.scores import score
+from frcnn.model.networks.hints import weighted_layers
 from frcnn.model.networks.network import load_network
 from frcnn.model.optimize import importance, search
 from frcnn.model.optimize.calibration import calibrate
@@ -25,6 +26,7 @@ from frcnn.model.optimize.importance import measure_importance
 from frcnn.model.optimize.links import channels_last, links_of, width_of
 from frcnn.model.optimize.narrowing import narrow
 from frcnn.model.optimize.own_labels import own_labels
+from frcnn.model.optimize.sensitivity import leave_in_floats, rank_layers
 from frcnn.model.optimize.variants import Variant
 from frcnn.model.optimize.work import count_operations
 from frcnn.model.results import Result
@@ -163,6 +165,20 @@ def test_own_labels_are_in_the_original_images_pixels(detector, tmp_path):
     assert box_iou(sample.boxes[:1], torch.tensor([[0, 0, 420, 300]])) > 0.85
 
 
+def test_the_layer_that_reads_one_huge_channel_ranks_first_and_can_stay_in_floats():
+    model = seeded_model("zf", short_side=96, proposals=20)
+    convolutions = [name for name, x in weighted_layers(load_network(model)) if x.weight.dim() == 4]
+    maker, reader = convolutions[2:4]
+    tensors = {name: x.clone() for name, x in model.tensors.items()}
+    for name in (f"{maker}.weight", f"{maker}.bias"):  # In floats, this changes no answer.
+        tensors[name][:4] *= 1000
+    tensors[f"{reader}.weight"][:, :4] /= 1000
+    model = calibrate(replace(model, tensors=tensors), [CAT])
+    with Image.open(CAT) as image:
+        assert rank_layers(model, [image])[0] == reader
+    assert model.ranges.keys() - leave_in_floats(model, [reader]).ranges.keys() == {reader}
+
+
 class Scripted(search.Search):
     """A search in which every step is faster, and some variants are harmful."""
 
@@ -177,15 +193,17 @@ class Scripted(search.Search):
 
 
 @pytest.mark.skipif(not describe().int8, reason="this CPU has no AVX2")
-@given(st.booleans(), st.integers(1, 256), st.integers(1, 1000))
-def test_a_harmful_step_is_left_out_and_the_others_are_kept(bears_int8, channels, proposals):
+@given(st.sampled_from([0, 0.05, 0.2, 0.5]), st.integers(1, 256), st.integers(1, 1000))
+def test_a_harmful_step_is_left_out_and_the_others_are_kept(fragile, channels, proposals):
     def harmful(x):
-        return (x.int8 and not bears_int8) or x.channels < channels or x.proposals < proposals
+        too_rough = x.int8 and x.float_share < fragile
+        return too_rough or x.channels < channels or x.proposals < proposals
 
     scripted = Scripted(harmful)
-    assert len(list(scripted.trials())) == 4 + (proposals > 300)
+    assert len(list(scripted.trials())) == 4 + (proposals > 300) + (fragile > 0) + (fragile > 0.1)
     assert scripted.best.variant == Variant(
-        bears_int8,
+        fragile < 0.5,
         min(x for x in (96, 128, 192, 256) if x >= channels),
         min(x for x in (300, 600, 1000) if x >= proposals),
+        {0.05: 0.1, 0.2: 0.25}.get(fragile, 0),
     )

@@ -45,6 +45,8 @@ class Ladder(NamedTuple):
 CHANNELS = Ladder("channels", 1 / 2, 3 / 8, 3 / 4, multiple=16)
 PROPOSALS = Ladder("proposals", 0.3, None, 0.6, multiple=10)
 """Below 30%, a loss of about a point begins that a hundred images do not show."""
+FLOAT_SHARES = (0.1, 0.25)
+"""Where int8 is harmful, these shares of the layers are left in floats, until one is enough."""
 
 
 class Trial(NamedTuple):
@@ -86,7 +88,7 @@ class Search:
     def trials(self) -> Iterator[Trial]:
         """Run the search. Afterwards, `best` is the fastest trial that was kept."""
         original = self.best.variant
-        if describe().int8:
+        if has_int8 := describe().int8:
             yield self._try(replace(original, int8=True))
         ladders = [PROPOSALS, CHANNELS] if self._can_narrow else [PROPOSALS]
         # The first steps gain most, so all of them come before any second step can use up the loss.
@@ -97,6 +99,9 @@ class Search:
             share = ladder.milder if first.objection else ladder.bolder
             if share and first.loss:  # With no loss it saved too little, as a milder step would.
                 second_steps.append((ladder, share))
+        for share in FLOAT_SHARES:
+            if has_int8 and not self.best.variant.int8:
+                yield self._try(replace(self.best.variant, int8=True, float_share=share))
         for ladder, share in second_steps:
             yield self._try(self._stepped(original, ladder, share))
 

@@ -1,5 +1,6 @@
 """The ways to make a model faster, and the model that each choice of them gives."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,19 +12,26 @@ from frcnn.model.model import Model
 from frcnn.model.optimize.calibration import calibrate
 from frcnn.model.optimize.importance import Importance, measure_importance
 from frcnn.model.optimize.narrowing import narrow, narrowed_spec
+from frcnn.model.optimize.sensitivity import leave_in_floats, rank_layers
 from frcnn.model.spec import Spec
+
+RANKING_IMAGES = 2
 
 
 @dataclass(frozen=True)
 class Variant:
-    """One setting of the three things that the search tries."""
+    """One setting of the things that the search tries."""
 
     int8: bool
     channels: int
     proposals: int
+    float_share: float = 0
+    """The share of the layers that int8 leaves in floats, as it harms them most."""
 
     def __str__(self) -> str:
         precision = "int8" if self.int8 else "fp32"
+        if self.float_share:
+            precision = f"{1 - self.float_share:.0%} int8"
         return f"{precision}, {self.channels} channels, {self.proposals} proposals"
 
 
@@ -44,6 +52,9 @@ class Workshop:
         if key not in self._networks:
             self._networks[key] = self._network(*key)
         model = self._networks[key]
+        if variant.float_share:
+            count = math.ceil(variant.float_share * len(self._most_harmed_first))
+            model = leave_in_floats(model, self._most_harmed_first[:count])
         if variant.proposals == self.original.proposals:
             return model
         assumed = tuple(field for field in model.assumed if field != "proposals.post_nms")
@@ -70,3 +81,8 @@ class Workshop:
     def _importances(self) -> list[Importance]:
         samples = tqdm(self._samples, "Measuring channels", unit="image", leave=False)
         return measure_importance(self._model, (sample.load() for sample in samples))
+
+    @cached_property
+    def _most_harmed_first(self) -> list[str]:
+        calibrated = self.make(replace(self.original, int8=True))
+        return rank_layers(calibrated, (x.load() for x in self._samples[:RANKING_IMAGES]))

@@ -1,6 +1,7 @@
 """The entry point."""
 
 import gc
+import logging
 import sys
 from importlib import import_module
 
@@ -59,6 +60,7 @@ def _prepare(command: str) -> None:
     gc.disable()
     target, _ = COMMANDS[command]
     sys.modules["triton"] = None  # type: ignore[assignment]
+    logging.getLogger("torch.utils.flop_counter").disabled = True  # It would remark on that.
     import_module(f"frcnn.service.cli.{target.partition(':')[0]}")
     from frcnn.service.process import prepare_process
 

@@ -20,7 +20,7 @@ from frcnn.weights.modelfile import write_model
 
 log = logging.getLogger(__name__)
 
-ROW = "{:<36} {:>6} {:>15}  {}"
+ROW = "{:<38} {:>6} {:>15}  {}"
 
 
 def optimize(
