@@ -66,7 +66,7 @@ def test_narrowing_loses_nothing_when_half_the_channels_are_never_read(family, m
 def verdict_error(engine, model):
     pattern, boxes = checks.make_pattern(model.spec), torch.tensor([[20.0, 10, 200, 150]])
     chains = (engine.chain, torch_engine(load_network(model)).chain)
-    ours, exact = (checks._on_boxes(chain, pattern, boxes) for chain in chains)
+    ours, exact = (checks.on_boxes(chain, pattern, boxes) for chain in chains)
     pairs = [(ours.verdicts["logits"], exact.verdicts["logits"])]
     pairs += [
         (a.objectness, b.objectness) for a, b in zip(ours.maps.rpn, exact.maps.rpn, strict=True)

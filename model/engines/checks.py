@@ -50,8 +50,8 @@ def drift(engine: Engine, model: Model) -> float:
     """Measure the worst relative error among the outputs of an engine's two dense stages."""
     pattern = make_pattern(model.spec)
     boxes = torch.tensor([[0.0, 0, 256, 192], [40, 30, 160, 170], [150, 60, 200, 120]])
-    ours = _on_boxes(engine.chain, pattern, boxes.to(engine.device))
-    exact = _on_boxes(torch_chain(load_network(model)), pattern, boxes)
+    ours = on_boxes(engine.chain, pattern, boxes.to(engine.device))
+    exact = on_boxes(torch_chain(load_network(model)), pattern, boxes)
     return _worst_error(_dense_outputs(ours), _dense_outputs(exact))
 
 
@@ -66,14 +66,14 @@ def difference(regions: Regions, pattern: Pattern, exact: Chain) -> str | None:
         return None
     # The likeliest regions have had any second look, as all of these few now have.
     rows = regions.logits.softmax(1)[:, 0].argsort()[:LEADERS]
-    verdicts = _on_boxes(exact, pattern, regions.boxes[rows]).verdicts
+    verdicts = on_boxes(exact, pattern, regions.boxes[rows]).verdicts
     error = _worst_error(
         [regions.logits[rows], regions.deltas[rows]], [verdicts["logits"], verdicts["deltas"]]
     )
     return None if error < MAX_DRIFT else f"its scores are {error:.0%} off fp32's"
 
 
-def _on_boxes(chain: Chain, pattern: Pattern, boxes: Tensor) -> Trace:
+def on_boxes(chain: Chain, pattern: Pattern, boxes: Tensor) -> Trace:
     """Run a chain with (R, 4) given boxes in place of its own proposals."""
     given = Proposed(boxes[None], boxes.new_ones(1, len(boxes)))
     chain = replace(chain, propose=lambda *_: given)

@@ -5,8 +5,6 @@ from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
-from frcnn.model.engines.cuda.budget import power_of_two_up_to
-
 
 class _Entry[In](NamedTuple):
     key: Hashable
@@ -55,5 +53,11 @@ class Batcher[In, Out]:
                 return {}
             oldest = next(iter(self._waiting.values()))
             alike = [answer for answer, entry in self._waiting.items() if entry.key == oldest.key]
-            size = power_of_two_up_to(min(len(alike), self.limit))
+            size = _power_of_two_up_to(min(len(alike), self.limit))
             return {answer: self._waiting.pop(answer).item for answer in alike[:size]}
+
+
+def _power_of_two_up_to(count: int) -> int:
+    """Give the largest power of two that is at most `count`."""
+    exponent = count.bit_length() - 1
+    return 1 << exponent

@@ -19,16 +19,10 @@ class Budget(NamedTuple):
 
 
 def plan_budget(available_bytes: float, image_bytes: int) -> Budget:
-    """Give batches up to two thirds of the memory, since they decide throughput; graphs the rest.
+    """Allow full batches if a graph fits beside one, and give graphs the rest of the memory.
 
     A batch always has room for two images, which is what one needs when it runs again in fp32.
     """
     images = int((available_bytes - UPLOAD_BYTES) / (HEADROOM * image_bytes))
-    batch_size = power_of_two_up_to(min(max(1, 2 * images // 3), MAX_BATCH))
+    batch_size = MAX_BATCH if images > MAX_BATCH else 1
     return Budget(batch_size, graph_images=max(0, images - max(batch_size, 2)))
-
-
-def power_of_two_up_to(count: int) -> int:
-    """Give the largest power of two that is at most `count`."""
-    exponent = count.bit_length() - 1
-    return 1 << exponent
