@@ -19,13 +19,14 @@ from frcnn.model.engines.hardware import Hardware, cores, describe
 from frcnn.model.engines.openvino.conversion import PIXELS, convert
 from frcnn.model.engines.openvino.engine import _AsPixels, openvino_stage
 from frcnn.model.engines.openvino.library import ov
-from frcnn.model.engines.openvino.rewrites import slice_wide_layers
+from frcnn.model.engines.openvino.rewrites import convolve_dense_layers, slice_wide_layers
 from frcnn.model.engines.openvino.target import Target
 from frcnn.model.engines.openvino.winograd import Winograd, use_winograd
 from frcnn.model.errors import NonFiniteError
 from frcnn.model.imaging.transform import plan_resize
 from frcnn.model.networks.backbones.classic import vgg16, zf
 from frcnn.model.networks.backbones.resnet import ResNet
+from frcnn.model.networks.hints import weighted_layers
 from frcnn.model.networks.network import load_network
 from frcnn.model.optimize.calibration import measuring_ranges
 from frcnn.model.spec import ResNetShape
@@ -185,6 +186,16 @@ def test_a_wide_layer_gives_the_same_in_slices():
     expected = layers(x)
     slice_wide_layers(layers)
     assert max(len(weight.T) for weight in layers.parameters() if weight.dim() == 2) < 2000
+    torch.testing.assert_close(layers(x), expected)
+
+
+@pytest.mark.parametrize("shape", [(1, 8), (5, 8), (1, 5, 8), (2, 3, 4, 8)], ids=str)
+def test_a_dense_layer_gives_the_same_as_a_convolution(shape):
+    torch.manual_seed(0)
+    layers, x = nn.Sequential(nn.Linear(8, 6, bias=False), nn.Linear(6, 3)), torch.randn(shape)
+    expected = layers(x)
+    convolve_dense_layers(layers, ["0"])
+    assert [layer.weight.dim() for _, layer in weighted_layers(layers)] == [4, 2]
     torch.testing.assert_close(layers(x), expected)
 
 

@@ -11,7 +11,11 @@ from torch import Tensor, fx, nn
 
 from frcnn.model.engines.openvino.library import ov
 from frcnn.model.engines.openvino.quantize import add_fake_quantisation
-from frcnn.model.engines.openvino.rewrites import drop_pool_indices, slice_wide_layers
+from frcnn.model.engines.openvino.rewrites import (
+    convolve_dense_layers,
+    drop_pool_indices,
+    slice_wide_layers,
+)
 from frcnn.model.engines.openvino.stage import name_ports
 from frcnn.model.engines.openvino.target import Target
 from frcnn.model.model import Ranges
@@ -31,6 +35,8 @@ def convert(module: nn.Module, shapes: Shapes, target: Target, ranges: Ranges) -
     is_int8 = target.precision == "int8"
     with _TRACING, warnings.catch_warnings(action="ignore"), torch.no_grad():
         traced = fx.symbolic_trace(copy.deepcopy(module) if is_int8 else module)
+        if target.convolving_pays:
+            convolve_dense_layers(traced, ranges)
         slice_wide_layers(traced)
         if is_int8:
             add_fake_quantisation(traced, ranges, saturates=not target.hardware.vnni)

@@ -39,6 +39,28 @@ def slice_wide_layers(module: nn.Module) -> None:
             module.set_submodule(name, _Sliced(layer))
 
 
+class _Convolved(nn.Module):
+    """A dense layer as a 1×1 convolution, over a map with one cell for each of its rows."""
+
+    def __init__(self, layer: nn.Linear):
+        super().__init__()
+        self.layer = nn.Conv2d(layer.in_features, layer.out_features, 1, device="meta")
+        self.layer.weight = nn.Parameter(layer.weight[:, :, None, None])
+        self.layer.bias = layer.bias
+
+    def forward(self, x: Tensor) -> Tensor:
+        cells = x.reshape(1, 1, -1, self.layer.in_channels).permute(0, 3, 1, 2)
+        rows: Tensor = self.layer(cells).permute(0, 2, 3, 1)
+        return rows.reshape(*x.shape[:-1], self.layer.out_channels)
+
+
+def convolve_dense_layers(module: nn.Module, names: Collection[str]) -> None:
+    """Replace, in place, each dense layer that is among `names`."""
+    for name, layer in list(module.named_modules()):
+        if isinstance(layer, nn.Linear) and name in names:
+            module.set_submodule(name, _Convolved(layer))
+
+
 def drop_pool_indices(graph: ov.Model) -> None:
     """A max pool that rounds its size up arrives in a form that writes indices, and only floats.
 

@@ -24,6 +24,11 @@ class Target(NamedTuple):
         return self.precision == "fp32" or (self.precision == "bf16" and not self.hardware.amx)
 
     @property
+    def convolving_pays(self) -> bool:
+        """Without VNNI, OpenVINO's int8 convolutions are twice as fast as its dense layers."""
+        return self.precision == "int8" and not self.hardware.vnni
+
+    @property
     def settings(self) -> dict[str, object]:
         """OpenVINO's properties."""
         return {
