@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+import time
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import product
@@ -25,6 +26,8 @@ from tests.support import encoded
 MODELS = (BUILT_IN, "resnet50-fpn", "mobilenet-v3-fpn", "vgg16")
 DETECT = "/detect?score_threshold=0.05"
 """torchvision's own threshold, so that all report the same boxes."""
+SETTLE_SECONDS = 0.2
+"""ONNX Runtime's threads spin on after a request, and would take a core from the next server."""
 
 Row = dict[str, float]
 
@@ -68,9 +71,11 @@ def race(
         answers = {name: {size: [] for size in inputs} for name in servers}
         for size, files in inputs.items():
             for file, (name, server) in product(files, servers.items()):
+                time.sleep(SETTLE_SECONDS)
                 answers[name][size].append(server.send(DETECT, file))
         rates = {name: [] for name in servers}
         for name in [*servers, *reversed(servers)]:
+            time.sleep(SETTLE_SECONDS)
             rates[name].append(servers[name].throughput(photos, 16, len(photos), DETECT))
         return {
             name: summary(server, answers[name], np.mean(rates[name]), truth, labels)
