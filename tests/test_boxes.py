@@ -18,12 +18,11 @@ from frcnn.model.imaging.transform import plan_resize, to_input
 from frcnn.model.networks.lite.refiner import count_votes
 from frcnn.model.networks.maps import FeatureMap, Maps, RpnMap
 from frcnn.model.ops import boxes
-from frcnn.model.ops.anchors import anchors_at, base_anchors
+from frcnn.model.ops.anchors import IGNORED, NEGATIVE, anchors_at, base_anchors, match_anchors
 from frcnn.model.ops.nms import nms, torchvision_nms
 from frcnn.model.pipeline.pooling import pool_level_by_level
 from frcnn.model.pipeline.proposals import Frames, propose
 from frcnn.model.spec import Anchors, Architecture, Pooling, Proposals, Resize, Spec
-from frcnn.model.training.targets import IGNORED, NEGATIVE, match_anchors
 
 CLASSIC = Spec(
     architecture=Architecture(backbone="vgg16"),

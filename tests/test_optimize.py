@@ -1,6 +1,7 @@
-"""Narrowing, the guard that measures harm, and `frcnn optimize`."""
+"""Narrowing, equalising, the guard that measures harm, and `frcnn optimize`."""
 
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -13,14 +14,17 @@ from torchvision.ops import box_iou
 
 from frcnn.model.data.dataset import Annotation, Dataset, Sample
 from frcnn.model.engines import checks
+from frcnn.model.engines.base import Engine
 from frcnn.model.engines.hardware import describe
 from frcnn.model.engines.pytorch import torch_engine
 from frcnn.model.errors import DataError
 from frcnn.model.evaluation.scores import score
+from frcnn.model.networks.backbones.resnet import ResNet
 from frcnn.model.networks.hints import weighted_layers
 from frcnn.model.networks.network import load_network
-from frcnn.model.optimize import importance, search
+from frcnn.model.optimize import equalising, importance, search, sensitivity
 from frcnn.model.optimize.calibration import calibrate
+from frcnn.model.optimize.equalising import equalise
 from frcnn.model.optimize.guard import Guard, Harm, Loss
 from frcnn.model.optimize.importance import measure_importance
 from frcnn.model.optimize.links import channels_last, links_of, width_of
@@ -30,8 +34,8 @@ from frcnn.model.optimize.sensitivity import leave_in_floats, rank_layers
 from frcnn.model.optimize.variants import Variant
 from frcnn.model.optimize.work import count_operations
 from frcnn.model.results import Result
-from frcnn.model.spec import Category
-from tests.references.families import seeded_model
+from frcnn.model.spec import Category, ResNetShape
+from tests.references.families import SPECS, seeded_model
 from tests.support import CAT, COFFEE
 
 NAMES = ["common", "rare"]
@@ -165,26 +169,62 @@ def test_own_labels_are_in_the_original_images_pixels(detector, tmp_path):
     assert box_iou(sample.boxes[:1], torch.tensor([[0, 0, 420, 300]])) > 0.85
 
 
-def test_the_layer_that_reads_one_huge_channel_ranks_first_and_can_stay_in_floats():
-    model = seeded_model("zf", short_side=96, proposals=20)
+def with_huge_channels(model, factor):
+    """Gives a model whose answers in floats are the same, and the layer that reads the channels."""
     convolutions = [name for name, x in weighted_layers(load_network(model)) if x.weight.dim() == 4]
     maker, reader = convolutions[2:4]
     tensors = {name: x.clone() for name, x in model.tensors.items()}
-    for name in (f"{maker}.weight", f"{maker}.bias"):  # In floats, this changes no answer.
-        tensors[name][:4] *= 1000
-    tensors[f"{reader}.weight"][:, :4] /= 1000
-    model = calibrate(replace(model, tensors=tensors), [CAT])
+    for name in (f"{maker}.weight", f"{maker}.bias"):
+        tensors[name][:4] *= factor
+    tensors[f"{reader}.weight"][:, :4] /= factor
+    return replace(model, tensors=tensors), reader
+
+
+def test_the_layer_that_reads_one_huge_channel_ranks_first_and_can_stay_in_floats():
+    model, reader = with_huge_channels(seeded_model("zf", short_side=96, proposals=20), 1000)
+    model = calibrate(model, [CAT])
     with Image.open(CAT) as image:
         assert rank_layers(model, [image])[0] == reader
     assert model.ranges.keys() - leave_in_floats(model, [reader]).ranges.keys() == {reader}
 
 
+@pytest.mark.parametrize("family", SPECS)
+def test_equalising_changes_no_answer_in_floats(family):
+    model = seeded_model(family, short_side=64, proposals=4)
+    before = model.digest()
+    with Image.open(CAT) as image:
+        equalised = equalise(model, [image])
+    assert verdict_error(torch_engine(load_network(equalised)), model) < 1e-4
+    assert model.digest() == before
+
+
+def test_equalising_lets_int8_bear_a_few_huge_channels():
+    even = seeded_model("zf", short_side=192, proposals=4)
+    model, _ = with_huge_channels(even, 1 / equalising.FLOOR)
+
+    def int8_error(variant):
+        chain = sensitivity._quantised(load_network(variant), calibrate(variant, [CAT]).ranges)
+        return verdict_error(Engine("", "cpu", "int8", chain), model)
+
+    with Image.open(CAT) as image:
+        assert int8_error(equalise(model, [image])) < 1.5 * int8_error(even) < int8_error(model)
+
+
+def test_a_resnet_s_stem_is_equalised_and_its_residual_sums_are_not():
+    resnet = ResNet(ResNetShape(blocks=(1, 1, 1, 1)))
+    blocks = [block for (block,) in resnet.stages]
+    expected = {resnet.stem: [blocks[0].convs[0], blocks[0].shortcut]}
+    expected |= {maker: [reader] for x in blocks for maker, reader in pairwise(x.convs)}
+    assert equalising._rescalable_layers(resnet) == expected
+
+
 class Scripted(search.Search):
     """A search in which every step is faster, and some variants are harmful."""
 
-    def __init__(self, harmful):
+    def __init__(self, harmful, is_light=False, taught=0):
         self._can_narrow, self._harmful = True, harmful
-        self.best = search.Trial(Variant(False, 256, 1000), 1, None, None)
+        self._is_light, self._taught = is_light, [None] * taught
+        self.best = search.Trial(Variant(False, 256, 1000, 800), 1, None, None)
 
     def _try(self, variant):
         trial = search.Trial(variant, 2, Loss(0, 0), "harmful" if self._harmful(variant) else None)
@@ -205,5 +245,27 @@ def test_a_harmful_step_is_left_out_and_the_others_are_kept(fragile, channels, p
         fragile < 0.5,
         min(x for x in (96, 128, 192, 256) if x >= channels),
         min(x for x in (300, 600, 1000) if x >= proposals),
+        800,
         {0.05: 0.1, 0.2: 0.25}.get(fragile, 0),
     )
+
+
+@pytest.mark.parametrize(("least_side", "chosen"), [(1, 608), (640, 704), (768, 800)])
+def test_a_light_model_gets_the_smallest_harmless_input(least_side, chosen):
+    scripted = Scripted(lambda x: x.short_side < least_side, is_light=True, taught=100)
+    list(scripted.trials())
+    assert scripted.best.variant == Variant(describe().int8, 96, 300, chosen)
+
+
+def test_with_too_few_images_to_learn_from_the_input_keeps_its_size():
+    scripted = Scripted(lambda _: False, is_light=True, taught=12)
+    *_, last = scripted.trials()
+    assert last.objection == "needs 88 more images to learn from"
+    assert scripted.best.variant.short_side == 800
+
+
+@given(st.integers(8, 400), st.integers(8, 400))
+def test_no_image_that_judges_is_fitted_on_or_learnt_from(count, max_images):
+    fitted, judged, others = search._divide(range(count), max_images)
+    assert sorted([*fitted, *judged, *others]) == list(range(count))
+    assert len(fitted) + len(judged) == min(count, max_images)

@@ -17,6 +17,7 @@ from frcnn.model.errors import DataError, ModelError
 from frcnn.model.evaluation.scores import evaluate
 from frcnn.model.networks.lite.survey import CELLS_PER_UNIT, Survey
 from frcnn.model.networks.network import load_network
+from frcnn.model.ops.anchors import match_anchors
 from frcnn.model.ops.devices import CPU
 from frcnn.model.spec import Category
 from frcnn.model.training import lite, loop
@@ -25,11 +26,11 @@ from frcnn.model.training.frozen import frozen_stage
 from frcnn.model.training.lessons import lessons
 from frcnn.model.training.recipes import continued
 from frcnn.model.training.run import Plan, train, with_room_for
-from frcnn.model.training.targets import match_anchors
 from frcnn.model.training.teacher import Advice
 from frcnn.model.training.views import View, mixed_schedule, random_view
 from frcnn.service.cli.main import app
 from frcnn.weights.loading import load_model
+from frcnn.weights.published import detr_trunk
 from frcnn.weights.teacher import detr_teacher
 from tests.support import ASTRONAUT, CAT, COFFEE
 
@@ -105,14 +106,22 @@ def test_training_ends_with_a_score_and_a_threshold(squares, tmp_path, capsys):
 
 def test_training_goes_on_from_an_earlier_model(squares, tmp_path, released):
     earlier, out = load_model(start := released(1)), tmp_path / "next.safetensors"
-    same_classes = continued(earlier, lite.lite_spec(earlier.spec.classes))
+    same_classes = continued(earlier, lite.lite_spec(earlier.spec.classes), detr_trunk())
     assert all(same_classes.tensors[name].equal(x.float()) for name, x in earlier.tensors.items())
     app(["train", f"--data={squares}", f"--out={out}", f"--start={start}", "--steps=8", *SMALL])
     trained, name = load_model(out), "head.hidden.0.weight"
     assert [category.name for category in trained.spec.categories] == ["red", "blue"]
     assert 0 < (trained.tensors[name] - earlier.tensors[name]).abs().max() < 0.01
     with pytest.raises(ModelError, match="with this --arch"):
-        continued(earlier, classic_spec("zf", earlier.spec.classes))
+        continued(earlier, classic_spec("zf", earlier.spec.classes), {})
+
+
+def test_training_does_not_go_on_from_a_model_whose_backbone_it_would_replace():
+    earlier, published = load_model("resnet50-lite"), detr_trunk()
+    name = next(iter(published))
+    other = replace(earlier, tensors={**earlier.tensors, name: 2 * published[name]})
+    with pytest.raises(ModelError, match="was not written by `frcnn train`"):
+        continued(other, earlier.spec, published)
 
 
 def test_a_stopped_run_is_not_resumed_from_other_weights_of_the_same_name(squares, tmp_path):
@@ -136,7 +145,7 @@ def test_the_classic_network_learns_and_eval_reports_on_it(squares, tmp_path, ca
 
 def test_attention_that_is_added_to_an_earlier_model_changes_no_answer_yet(released):
     earlier = load_model(released(2))
-    grown = continued(earlier, lite.lite_spec(earlier.spec.classes))
+    grown = continued(earlier, lite.lite_spec(earlier.spec.classes), detr_trunk())
     generator = torch.Generator().manual_seed(0)
     shapes = [(1, 96, 12, 20), (1, 256, 6, 10), (1, 768, 3, 5)]
     maps = [torch.randn(shape, generator=generator) for shape in shapes]

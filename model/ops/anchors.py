@@ -1,12 +1,15 @@
-"""Anchors, in input pixels."""
+"""Anchors, in input pixels, and which of them answer for which true boxes."""
 
 from functools import cache
 
 import torch
 from torch import Tensor
+from torchvision.ops import box_area
 
 from frcnn.model.ops.devices import CPU
 from frcnn.model.spec import Anchors
+
+NEGATIVE, IGNORED = -1, -2
 
 
 @cache
@@ -48,3 +51,30 @@ def anchors_at(
     x = cells % map_size[1] * stride_x
     y = cells // map_size[1] * stride_y
     return base[indices % len(base)] + torch.stack([x, y, x, y], -1)
+
+
+def match_anchors(anchors: Tensor, boxes: Tensor, positive: float, negative: float) -> Tensor:
+    """For each anchor, the index of its true box, or `NEGATIVE` or `IGNORED`.
+
+    An anchor is positive if its IoU with a box is above `positive` or it is that box's best
+    anchor, negative if every IoU is below `negative`, and otherwise ignored.
+    """
+    if not len(boxes):
+        return torch.full((len(anchors),), NEGATIVE, device=anchors.device)
+    iou = _iou_with_anchors(boxes, anchors)
+    best_iou, best_box = iou.max(0)
+    matches = torch.where(best_iou < negative, NEGATIVE, IGNORED)
+    matches = torch.where(best_iou > positive, best_box, matches)
+    matches[iou.argmax(1)] = torch.arange(len(boxes), device=anchors.device)
+    return matches
+
+
+def _iou_with_anchors(boxes: Tensor, anchors: Tensor) -> Tensor:
+    """`box_iou`, with the many anchors along the last axis, which is several times faster."""
+    left, top, right, bottom = anchors.T.contiguous()
+    xmin, ymin, xmax, ymax = boxes.T[:, :, None]
+    overlap = (right.minimum(xmax) - left.maximum(xmin)).clamp_(min=0)
+    overlap *= (bottom.minimum(ymax) - top.maximum(ymin)).clamp_(min=0)
+    union = box_area(boxes)[:, None] + box_area(anchors) - overlap
+    iou: Tensor = overlap / union
+    return iou

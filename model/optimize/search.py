@@ -1,4 +1,4 @@
-"""The search for a model's fastest harmless variant: int8, fewer proposals and fewer channels."""
+"""The search for a model's fastest harmless variant: int8, fewer proposals, channels and pixels."""
 
 import random
 import time
@@ -11,9 +11,7 @@ from tqdm import tqdm
 
 from frcnn.model.data.dataset import Dataset, Sample
 from frcnn.model.detector import Detector
-from frcnn.model.engines.choice import build_engine
 from frcnn.model.engines.hardware import describe
-from frcnn.model.engines.runtime import Runtime
 from frcnn.model.errors import DataError
 from frcnn.model.evaluation.scores import SCORE_THRESHOLD
 from frcnn.model.model import Model
@@ -22,12 +20,16 @@ from frcnn.model.optimize.guard import Guard, Loss
 from frcnn.model.optimize.links import links_of
 from frcnn.model.optimize.own_labels import own_labels
 from frcnn.model.optimize.variants import Variant, Workshop
-from frcnn.model.optimize.work import count_operations
+from frcnn.model.optimize.work import count_operations, count_trunk_operations
 from frcnn.model.results import Result
 
 MIN_IMAGES = 8
 FITTED_IMAGES = 12
 """These fit the narrowing and the int8 ranges. The others judge the result."""
+MIN_TAUGHT, MAX_TAUGHT = 100, 200
+"""Distillation learns from this many images, none of which judges the result."""
+MAX_DISTILLED_OPERATIONS = 20e9
+"""A heavier trunk would take too long to distil on a CPU. torchvision's MobileNet has 12e9."""
 MIN_SAVING = 0.03
 """A step that saves a smaller share of the arithmetic is not worth any risk to accuracy."""
 
@@ -45,6 +47,7 @@ class Ladder(NamedTuple):
 CHANNELS = Ladder("channels", 1 / 2, 3 / 8, 3 / 4, multiple=16)
 PROPOSALS = Ladder("proposals", 0.3, None, 0.6, multiple=10)
 """Below 30%, a loss of about a point begins that a hundred images do not show."""
+SHORT_SIDE = Ladder("short_side", 3 / 4, None, 7 / 8, multiple=32)
 FLOAT_SHARES = (0.1, 0.25)
 """Where int8 is harmful, these shares of the layers are left in floats, until one is enough."""
 
@@ -69,12 +72,16 @@ class Search:
         """With a `Dataset` the loss is measured, and with unlabelled images it is predicted."""
         is_labelled = isinstance(data, Dataset)
         samples = data.samples if isinstance(data, Dataset) else [Sample.of(x, []) for x in data]
-        fitted, self._judged = _divide(samples, max_images)
+        self._is_light = count_trunk_operations(model.spec) <= MAX_DISTILLED_OPERATIONS
+        fitted, self._judged, others = _divide(samples, max_images)
+        self._taught = [*fitted, *others][:MAX_TAUGHT] if self._is_light else []
+        for sample in (*(self._taught or fitted), *self._judged):
+            sample.load()  # A damaged file fails now, rather than minutes into the search.
         self._max_loss = max_loss
-        self._workshop = Workshop(model, fitted)
+        self._workshop = Workshop(model, fitted, self._taught)
         self._can_narrow = bool(links_of(load_network(model)))
         self.best = Trial(self._workshop.original, 1, None, None)
-        detector = self._load(self.best.variant)
+        detector = self._workshop.load(self.best.variant)
 
         if isinstance(data, Dataset):
             truth = replace(data, samples=self._judged)
@@ -104,10 +111,22 @@ class Search:
                 yield self._try(replace(self.best.variant, int8=True, float_share=share))
         for ladder, share in second_steps:
             yield self._try(self._stepped(original, ladder, share))
+        if self._is_light:
+            yield from self._smaller_inputs(original)
 
     def best_model(self) -> Model:
         """Give the model of the `best` trial."""
         return self._workshop.make(self.best.variant)
+
+    def _smaller_inputs(self, original: Variant) -> Iterator[Trial]:
+        """These come last, because each is distilled, with all the other settings in place."""
+        first = self._stepped(original, SHORT_SIDE, SHORT_SIDE.first)
+        if (missing := MIN_TAUGHT - len(self._taught)) > 0:
+            yield Trial(first, None, None, f"needs {missing} more images to learn from")
+            return
+        yield (trial := self._try(first))
+        if trial.objection and trial.loss:
+            yield self._try(self._stepped(original, SHORT_SIDE, SHORT_SIDE.milder))
 
     def _stepped(self, original: Variant, ladder: Ladder, share: float) -> Variant:
         """Give the best variant so far, with one setting at a share of the original's."""
@@ -118,7 +137,7 @@ class Search:
     def _try(self, variant: Variant) -> Trial:
         if variant.int8 == self.best.variant.int8 and self._saving(variant) < MIN_SAVING:
             return Trial(variant, None, None, "saves too little")
-        results, seconds = self._run(self._load(variant))
+        results, seconds = self._run(self._workshop.load(variant))
         harm = self._guard.harm(results)
         speed = self._original_seconds / seconds
         trial = Trial(variant, speed, harm.total, harm.objection(self._max_loss))
@@ -131,11 +150,6 @@ class Search:
         before, after = (self._workshop.spec_of(x) for x in (self.best.variant, variant))
         return 1 - count_operations(after) / count_operations(before)
 
-    def _load(self, variant: Variant) -> Detector:
-        model = self._workshop.make(variant)
-        runtime = Runtime(device="cpu", precision="int8" if variant.int8 else "fp32")
-        return Detector(model, build_engine(model, runtime))
-
     def _run(self, detector: Detector) -> tuple[list[Result], float]:
         """Give the results on the images that judge, and the seconds that they took."""
         paths, start = [sample.path for sample in self._judged], time.perf_counter()
@@ -144,12 +158,10 @@ class Search:
         return results, time.perf_counter() - start
 
 
-def _divide(samples: Sequence[Sample], max_images: int) -> tuple[list[Sample], list[Sample]]:
-    """Draw the images to fit on and those to judge by, and check now that each can be read."""
+def _divide(samples: Sequence[Sample], max_images: int) -> tuple[list[Sample], ...]:
+    """Draw the images to fit on and those to judge by. The rest come third, shuffled."""
     if len(samples) < MIN_IMAGES:
         raise DataError(f"at least {MIN_IMAGES} images are needed, and there are {len(samples)}")
-    drawn = random.Random(0).sample(samples, min(len(samples), max_images))
-    for sample in drawn:
-        sample.load()
-    fitted = min(FITTED_IMAGES, len(drawn) // 2)
-    return drawn[:fitted], drawn[fitted:]
+    drawn, used = random.Random(0).sample(samples, len(samples)), min(len(samples), max_images)
+    fitted = min(FITTED_IMAGES, used // 2)
+    return drawn[:fitted], drawn[fitted:used], drawn[used:]

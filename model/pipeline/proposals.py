@@ -86,6 +86,17 @@ def propose_fixed(maps: Maps, frames: Frames, spec: Spec) -> Proposed:
     )
 
 
+def every_anchor(maps: Maps, frames: Frames, spec: Spec) -> tuple[Tensor, Tensor, Tensor]:
+    """Give one image's (R, 4) anchors on all levels, with their logits and their offsets."""
+    levels = []
+    for level, rpn in enumerate(maps.rpn):
+        everywhere = torch.arange(rpn.objectness.numel(), device=rpn.objectness.device)
+        levels.append(level_anchors(everywhere, level, rpn, frames, spec))
+    logits = torch.cat([rpn.objectness.flatten() for rpn in maps.rpn])
+    deltas = torch.cat([rpn.deltas.reshape(-1, 4) for rpn in maps.rpn])
+    return torch.cat(levels), logits, deltas
+
+
 def level_anchors(indices: Tensor, level: int, rpn: RpnMap, frames: Frames, spec: Spec) -> Tensor:
     """Give the (…, 4) anchors at flat `indices` into one level's (H, W, A) map."""
     _, height, width, _ = rpn.objectness.shape

@@ -11,13 +11,14 @@ from torchvision.ops import box_iou, generalized_box_iou_loss
 
 from frcnn.model.networks.box_head import BoxHead
 from frcnn.model.networks.maps import Maps
+from frcnn.model.ops.anchors import NEGATIVE, match_anchors
 from frcnn.model.ops.boxes import decode, encode
 from frcnn.model.pipeline.chain import Trace
 from frcnn.model.pipeline.pooling import pool_patches
-from frcnn.model.pipeline.proposals import Frames, level_anchors
+from frcnn.model.pipeline.proposals import Frames, every_anchor
 from frcnn.model.spec import DeltaWeights, Spec
 from frcnn.model.training.recipes import recipe_for
-from frcnn.model.training.targets import NEGATIVE, inside_any, match_anchors
+from frcnn.model.training.targets import inside_any
 from frcnn.model.training.teacher import Advice
 from frcnn.model.training.views import View
 
@@ -37,13 +38,7 @@ DISTILLATION_WEIGHT, TEMPERATURE = 1 / 32, 3
 
 def rpn_loss(maps: Maps, frames: Frames, view: View, spec: Spec) -> Tensor:
     """Give the quality focal loss (Li et al., 2020) of the labelled anchors, plus the box loss."""
-    levels = []
-    for level, rpn in enumerate(maps.rpn):
-        everywhere = torch.arange(rpn.objectness.numel(), device=rpn.objectness.device)
-        levels.append(level_anchors(everywhere, level, rpn, frames, spec))
-    anchors = torch.cat(levels)
-    logits = torch.cat([rpn.objectness.flatten() for rpn in maps.rpn])
-    deltas = torch.cat([rpn.deltas.reshape(-1, 4) for rpn in maps.rpn])
+    anchors, logits, deltas = every_anchor(maps, frames, spec)
     matches = match_anchors(anchors, view.boxes, *recipe_for(spec).anchor_ious)
     positive = matches >= 0
     chances = view.chances[matches[positive]]

@@ -1,10 +1,10 @@
 """What the architectures that can be trained share, and how their training differs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from frcnn.model.errors import ModelError
 from frcnn.model.model import Model
@@ -69,11 +69,11 @@ def random_network(spec: Spec) -> Network:
     return network
 
 
-def continued(earlier: Model, spec: Spec) -> Model:
+def continued(earlier: Model, spec: Spec, published: Mapping[str, Tensor]) -> Model:
     """A start with all that `earlier` has learnt. For other classes, their predictors are new."""
     added_since = spec.architecture.model_dump(include={"refiner", "pyramid_attention"})
     layers = earlier.spec.architecture.model_copy(update=added_since)
-    if layers != spec.architecture or not earlier.ranges:
+    if layers != spec.architecture or not earlier.ranges or not _holds(earlier, published):
         raise ModelError(f"{earlier.name} was not written by `frcnn train` with this --arch")
     network = random_network(spec)
     renewed = [] if earlier.spec.classes == spec.classes else network.head.class_predictors()
@@ -86,6 +86,11 @@ def continued(earlier: Model, spec: Spec) -> Model:
     frozen_names = _names_of(frozen, network)
     ranges = {k: r for k, r in earlier.ranges.items() if k.partition(":")[0] in frozen_names}
     return replace(earlier, spec=spec, tensors=tensors, ranges=ranges)
+
+
+def _holds(model: Model, published: Mapping[str, Tensor]) -> bool:
+    """The trained model is written with the published weights, so it must learn over those."""
+    return all(model.tensors[name].half().equal(x.half()) for name, x in published.items())
 
 
 def _names_of(modules: Iterable[nn.Module], network: Network) -> set[str]:

@@ -90,7 +90,7 @@ def train(
     spec = with_room_for(data, spec)
     samples = schedule(data.samples, min(recipe_for(spec).calibration_images, plan.steps), seed=1)
     if plan.start:
-        start = continued(plan.start, spec)
+        start = continued(plan.start, spec, published)
     else:
         rng, shown = random.Random(0), tqdm(samples, "Preparing", unit="image")
         start = untrained(spec, published, (random_view(x, spec, rng)[0] for x in shown))

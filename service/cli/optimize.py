@@ -20,7 +20,7 @@ from frcnn.weights.modelfile import write_model
 
 log = logging.getLogger(__name__)
 
-ROW = "{:<38} {:>6} {:>15}  {}"
+ROW = "{:<48} {:>6} {:>15}  {}"
 
 
 def optimize(
@@ -33,7 +33,7 @@ def optimize(
     max_images: Annotated[int, Parameter(validator=validators.Number(gte=MIN_IMAGES))] = 100,
     overrides: OverrideFlags = NOTHING_STATED,
 ) -> None:
-    """Try int8, a narrower pyramid and fewer proposals, and write the fastest harmless model.
+    """Try int8 and fewer channels, proposals and pixels, and write the fastest harmless model.
 
     Args:
         model: A name from `frcnn models`, or a checkpoint.
@@ -41,7 +41,7 @@ def optimize(
         images: A folder of images like those that it will serve. They need no labels.
         data: A labelled dataset, in place of --images. The loss is then measured, not predicted.
         max_loss: The points of mAP that the model may lose.
-        max_images: The most images to use. More take longer, and tell smaller losses apart.
+        max_images: The most images to fit and judge by. More tell smaller losses apart.
     """
     check_output(out)
     examples = _examples(images, data)
