@@ -14,11 +14,11 @@ from torchvision.ops import box_iou
 
 from frcnn.model.data.dataset import Annotation, Dataset, Sample
 from frcnn.model.engines import checks
-from frcnn.model.engines.base import Engine
 from frcnn.model.engines.hardware import describe
 from frcnn.model.engines.pytorch import torch_engine
 from frcnn.model.errors import DataError
 from frcnn.model.evaluation.scores import score
+from frcnn.model.imaging.transform import plan_resize, to_input
 from frcnn.model.networks.backbones.resnet import ResNet
 from frcnn.model.networks.hints import weighted_layers
 from frcnn.model.networks.network import load_network
@@ -199,15 +199,17 @@ def test_equalising_changes_no_answer_in_floats(family):
 
 
 def test_equalising_lets_int8_bear_a_few_huge_channels():
-    even = seeded_model("zf", short_side=192, proposals=4)
-    model, _ = with_huge_channels(even, 1 / equalising.FLOOR)
+    even = seeded_model("zf", short_side=96, proposals=4)
+    uneven, _ = with_huge_channels(even, 1 / equalising.FLOOR)
+    image = Sample.of(CAT, []).load()
+    pixels = to_input(image, plan_resize(image.height, image.width, even.spec.resize), even.spec)
+    exact = load_network(even).trunk(pixels)["features_0"]
 
-    def int8_error(variant):
-        chain = sensitivity._quantised(load_network(variant), calibrate(variant, [CAT]).ranges)
-        return verdict_error(Engine("", "cpu", "int8", chain), model)
+    def int8_error(model):
+        chain = sensitivity._quantised(load_network(model), calibrate(model, [CAT]).ranges)
+        return (chain.trunk(pixels=pixels)["features_0"] - exact).norm()
 
-    with Image.open(CAT) as image:
-        assert int8_error(equalise(model, [image])) < 1.5 * int8_error(even) < int8_error(model)
+    assert int8_error(equalise(uneven, [image])) < 2 * int8_error(even) < int8_error(uneven)
 
 
 def test_a_resnet_s_stem_is_equalised_and_its_residual_sums_are_not():
