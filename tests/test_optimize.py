@@ -31,7 +31,7 @@ from frcnn.model.optimize.links import channels_last, links_of, width_of
 from frcnn.model.optimize.narrowing import narrow
 from frcnn.model.optimize.own_labels import own_labels
 from frcnn.model.optimize.sensitivity import leave_in_floats, rank_layers
-from frcnn.model.optimize.variants import Variant
+from frcnn.model.optimize.variants import Variant, Workshop
 from frcnn.model.optimize.work import count_operations
 from frcnn.model.results import Result
 from frcnn.model.spec import Category, ResNetShape
@@ -210,6 +210,16 @@ def test_equalising_lets_int8_bear_a_few_huge_channels():
         return (chain.trunk(pixels=pixels)["features_0"] - exact).norm()
 
     assert int8_error(equalise(uneven, [image])) < 2 * int8_error(even) < int8_error(uneven)
+
+
+def test_a_model_is_equalised_only_together_with_layers_in_floats():
+    model, name = seeded_model("zf", short_side=64, proposals=4), "trunk.backbone.layers.8.weight"
+    workshop = Workshop(model, [Sample.of(CAT, [])])
+    plain = workshop.make(replace(workshop.original, int8=True))
+    partial = workshop.make(replace(workshop.original, int8=True, float_share=0.1))
+    assert plain.tensors[name].equal(model.tensors[name])
+    assert not partial.tensors[name].equal(model.tensors[name])
+    assert partial.ranges.keys() < plain.ranges.keys()
 
 
 def test_a_resnet_s_stem_is_equalised_and_its_residual_sums_are_not():

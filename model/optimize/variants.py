@@ -36,6 +36,11 @@ class Variant:
     float_share: float = 0
     """The share of the layers that int8 leaves in floats, as it harms them most."""
 
+    @property
+    def is_fragile(self) -> bool:
+        """Only a model that plain int8 harms is equalised. One that bears it can lose by that."""
+        return self.float_share > 0
+
     def __str__(self) -> str:
         precision = "int8" if self.int8 else "fp32"
         if self.float_share:
@@ -56,11 +61,11 @@ class Workshop:
         self._model = replace(model, ranges={})
         self._was_calibrated = bool(model.ranges)
         self._samples, self._taught = samples, taught
-        self._networks: dict[tuple[bool, int, int], Model] = {}
+        self._networks: dict[tuple[bool, bool, int, int], Model] = {}
 
     def make(self, variant: Variant) -> Model:
         """Give the model that a variant describes."""
-        key = variant.int8, variant.channels, variant.short_side
+        key = variant.int8, variant.is_fragile, variant.channels, variant.short_side
         if key not in self._networks:
             self._networks[key] = self._network(variant)
         model = self._networks[key]
@@ -92,19 +97,20 @@ class Workshop:
         return spec.model_copy(update={"proposals": proposals, "resize": resize})
 
     def _network(self, variant: Variant) -> Model:
-        model = self._equalised if variant.int8 else self._model
+        model = self._equalised if variant.is_fragile else self._model
         if variant.channels < self.original.channels:
             model = narrow(model, self._importances, variant.channels)
         if variant.short_side < self.original.short_side:
             model = distil(replace(model, spec=self.spec_of(variant)), self._examples)
-        if variant.int8:
-            samples = tqdm(self._samples, "Calibrating", unit="image", leave=False)
-            model = calibrate(model, (sample.path for sample in samples))
-        return model
+        return self._calibrated(model) if variant.int8 else model
+
+    def _calibrated(self, model: Model) -> Model:
+        samples = tqdm(self._samples, "Calibrating", unit="image", leave=False)
+        return calibrate(model, (sample.path for sample in samples))
 
     @cached_property
     def _equalised(self) -> Model:
-        if self._was_calibrated:  # It was equalised then, or trained behind its ranges.
+        if self._was_calibrated:  # `frcnn train` can go on only from the backbone that it wrote.
             return self._model
         samples = tqdm(self._samples, "Equalising", unit="image", leave=False)
         return equalise(self._model, (sample.load() for sample in samples))
@@ -123,5 +129,5 @@ class Workshop:
 
     @cached_property
     def _most_harmed_first(self) -> list[str]:
-        calibrated = self.make(replace(self.original, int8=True))
+        calibrated = self._calibrated(self._equalised)
         return rank_layers(calibrated, (x.load() for x in self._samples[:RANKING_IMAGES]))
