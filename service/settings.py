@@ -28,7 +28,7 @@ class Settings:
     upload_timeout: PositiveFloat = 60
     """Seconds for a body to arrive."""
     workers: PositiveInt | None = None
-    """Images in the pipeline at once. Default: 2, or 16 on a GPU."""
+    """Images in the pipeline at once. Default: 2, or 4 on a GPU."""
     queue_size: PositiveInt = 64
     """Requests that may wait for a worker."""
     queue_timeout: PositiveFloat = 30
