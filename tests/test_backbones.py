@@ -1,6 +1,9 @@
 """Any torchvision backbone gives torchvision's answers: live, pickled whole, or with a spec."""
 
 import json
+import os
+import subprocess
+import sys
 from functools import cache
 
 import pytest
@@ -52,6 +55,15 @@ def test_a_whole_pickle_records_what_a_live_module_does(variant, tmp_path):
 @pytest.mark.parametrize("variant", ["convnext-fpn", "group-norm"])
 def test_openvino_agrees(variant):
     assert_agrees(reference(variant), reference(variant), engine="openvino")
+
+
+@pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx2"), reason="this CPU has no AVX2")
+def test_group_norm_runs_where_the_instruction_set_is_capped(tmp_path):
+    write_model(load_model(reference("group-norm")), path := tmp_path / "model.safetensors")
+    command = [sys.executable, "-m", "frcnn", "detect", f"--model={path}", "--device=cpu"]
+    capped = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    ended = subprocess.run([*command, PHOTOS[0]], env=capped, capture_output=True, check=False)
+    assert ended.returncode == 0, ended.stderr
 
 
 def test_only_plain_backbones_are_calibrated(tmp_path):

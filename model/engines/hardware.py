@@ -65,8 +65,13 @@ def describe(device: torch.device = CPU) -> Hardware:
 def cpu_features() -> set[str]:
     """Name the CPU's instruction sets, less any that the environment hides from the kernels."""
     features = {name for name, has in torch.cpu.get_capabilities().items() if has is True}
+    return features - HIDDEN_BY_CAP.get(instruction_cap(), frozenset())
+
+
+def instruction_cap() -> str:
+    """Name the newest instruction set that the environment allows, or nothing if it allows all."""
     cap = os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA", "")
-    return features - HIDDEN_BY_CAP.get(cap.upper(), frozenset())
+    return cap.upper()
 
 
 def cores() -> int:

@@ -4,8 +4,15 @@ Its converter sends usage events through `openvino_telemetry`, and falls back to
 where that cannot be imported. Hiding the package for this one import changes no user setting.
 """
 
+import os
 import sys
 from typing import Any
+
+from frcnn.model.engines.hardware import instruction_cap
+
+# OpenVINO's own kernels have a cap apart from oneDNN's. If the two differ, group norm crashes.
+if _cap := instruction_cap():
+    os.environ.setdefault("OV_CPU_MAX_ISA", _cap)
 
 _modules: dict[str, Any] = sys.modules
 _hidden = _modules.setdefault("openvino_telemetry", None) is None
