@@ -68,8 +68,7 @@ def create_app(service: Service | None) -> FastAPI:
         servers=[{"url": ".", "description": "The service that this document came from."}],
         generate_unique_id_function=lambda route: route.name,
         separate_input_output_schemas=False,
-        docs_url=None,
-        redoc_url=None,
+        docs=None,
         # Otherwise FastAPI would send traces wherever a stray OTEL_* variable points.
         telemetry={"auto_configure": False},
         # `Observer` hands every other error to the same function.
